@@ -1,0 +1,22 @@
+"""Triton and CUDA kernels for silhouette gait recognition, behind drop-in `nn.Module`s."""
+
+from gaitkernels import functional, reference
+from gaitkernels.models import GaitFM
+from gaitkernels.nn import FPSL, GEI, LMA, Branches, FrameMax, GeM, SpatialPool, Stack, TripletLoss, WGeM
+
+__version__ = "0.1.0"
+__all__ = [
+    "FPSL",
+    "GEI",
+    "LMA",
+    "Branches",
+    "FrameMax",
+    "GaitFM",
+    "GeM",
+    "SpatialPool",
+    "Stack",
+    "TripletLoss",
+    "WGeM",
+    "functional",
+    "reference",
+]

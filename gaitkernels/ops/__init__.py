@@ -1,0 +1,1 @@
+"""One operator each: checks, dispatch, autograd and kernels."""
