@@ -1,0 +1,86 @@
+"""Opening and preparing data sets."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gaitkernels.data.alignment import check_size
+from gaitkernels.data.dropped import Dropped
+from gaitkernels.data.frames import Frames, fit_width, model_width, random_window
+from gaitkernels.data.layouts import find_walks
+from gaitkernels.data.store import check_destination, is_store, read_store, write_store
+from gaitkernels.data.walk import Walk, read_walks
+from gaitkernels.support.text import distinct
+
+
+def open_dataset(path: str | Path, *, size: int = 64, dropped: Dropped | None = None) -> list[Walk]:
+    """The walks in a prepared folder, an OpenGait tree or a tree of images.
+
+    Each has ``subject``, ``condition``, ``view`` and uint8 ``frames``, which are read when used.
+    Images are aligned to ``size``. Folders that hold no walk are noted in ``dropped``.
+    """
+    check_size(size)
+    if is_store(Path(path)):
+        return list(read_store(Path(path)))
+    return find_walks(Path(path), Dropped() if dropped is None else dropped, size)[0]
+
+
+def sample_clips(path: str | Path, count: int, frames: int, seed: int = 0) -> Frames:
+    """Random training clips from a data set, as uint8 ``[count, frames, 64, 44]``."""
+    walks = open_dataset(path)
+    rng = np.random.default_rng(seed)
+    chosen = [walks[i] for i in rng.choice(len(walks), count, replace=count > len(walks))]
+    clips = [
+        fit_width(random_window(walk, frames, rng.random()), model_width(walk.shape[1])).copy()
+        for _, walk in read_walks(chosen, Dropped(), "Reading")
+    ]
+    # Clips stand in again for walks that turned out to be unusable.
+    return np.stack([clips[index % len(clips)] for index in range(count)])
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What ``prepare`` kept and dropped."""
+
+    out: Path
+    layout: str
+    subjects: int
+    walks: int
+    frames: int
+    views: list[str]
+    dropped: Dropped
+
+    def __str__(self) -> str:
+        return self.dropped.after(
+            f"Prepared {self.frames:,} frames in {self.walks:,} walks of {self.subjects:,} "
+            f"subjects in {self.out}\nLayout: {self.layout}. Views: {' '.join(self.views) or 'one'}"
+        )
+
+
+def prepare(
+    raw: str | Path,
+    out: str | Path,
+    *,
+    size: int = 64,
+    layout: str | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> Prepared:
+    """Align every walk under ``raw`` into the prepared folder ``out``."""
+    out = Path(out)
+    check_size(size)
+    check_destination(out, overwrite)
+    dropped = Dropped()
+    found, layout = find_walks(Path(raw), dropped, size, layout)
+    write_store(out, read_walks(found, dropped, "Aligning", workers), overwrite=overwrite)
+    walks = read_store(out)
+    return Prepared(
+        out,
+        layout,
+        subjects=len({walk.subject for walk in walks}),
+        walks=len(walks),
+        frames=sum(walk.shape[0] for walk in walks),
+        views=distinct(walk.view for walk in walks if walk.view),
+        dropped=dropped,
+    )

@@ -1,0 +1,107 @@
+"""Prepared data: one file of uint8 frames and a JSON index (docs/formats.md)."""
+
+import json
+import math
+import mmap
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gaitkernels.data.dropped import Dropped
+from gaitkernels.data.frames import Frames
+from gaitkernels.data.walk import Label, Walk, is_clutter
+
+FORMAT, VERSION = "gaitkernels-walks", 1
+INDEX = "walks.json"
+_WRITTEN = re.compile(r"walks-[0-9a-f]{32}\.(u8|json)")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredWalk(Walk):
+    """A run of frames in a prepared folder's frame file."""
+
+    offset: int
+    shape: tuple[int, int, int]
+
+    def read(self, dropped: Dropped) -> Frames:
+        # One mapping per walk: pages leave the process with the array, whatever the file's size.
+        lead = self.offset % mmap.ALLOCATIONGRANULARITY
+        with open(self.path, "rb", buffering=0) as file:
+            pages = mmap.mmap(
+                file.fileno(),
+                lead + math.prod(self.shape),
+                offset=self.offset - lead,
+                access=mmap.ACCESS_COPY,
+            )
+        return np.frombuffer(pages, np.uint8, offset=lead).reshape(self.shape)
+
+
+def is_store(folder: Path) -> bool:
+    return (folder / INDEX).is_file()
+
+
+def read_store(folder: Path) -> list[StoredWalk]:
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        if (index["format"], index["version"]) != (FORMAT, VERSION):
+            raise ValueError(
+                f"it is {index['format']} version {index['version']}, and this release reads {FORMAT} version {VERSION}"
+            )
+        path = os.path.abspath(folder / Path(index["frames"]).name)
+        walks = []
+        offset = 0
+        for subject, condition, view, length in index["walks"]:
+            shape = length, index["height"], index["width"]
+            walks.append(StoredWalk(subject, condition, view, path, offset, shape))
+            offset += math.prod(shape)
+        if os.path.getsize(path) != offset:
+            raise ValueError(f"{path} has {os.path.getsize(path):,} bytes, not {offset:,}")
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot read the prepared data in {folder}: {error}") from error
+    return walks
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder where writing could lose something."""
+    if is_store(folder):
+        if not overwrite:
+            raise FileExistsError(f"{folder} already holds prepared data; --overwrite replaces it.")
+    elif folder.exists() and not all(_WRITTEN.fullmatch(name) or is_clutter(name) for name in os.listdir(folder)):
+        raise FileExistsError(f"{folder} holds other files; give a new or empty folder.")
+
+
+def write_store(folder: Path, walks: Iterable[tuple[Label, Frames]], *, overwrite: bool = False) -> None:
+    """Stream ``walks`` to disk. Until the index is renamed at the end, older data stays valid."""
+    check_destination(folder, overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
+    frame_file = folder / f"walks-{uuid.uuid4().hex}.u8"
+    rows = []
+    shape: tuple[int, ...] = ()
+    try:
+        with frame_file.open("wb") as file:
+            for label, frames in walks:
+                shape = shape or frames.shape[1:]
+                if frames.shape[1:] != shape:
+                    raise ValueError(f"{label.name} has frames of {frames.shape[1:]}, earlier walks of {shape}.")
+                file.write(np.ascontiguousarray(frames).data)
+                rows.append((label.subject, label.condition, label.view, len(frames)))
+            file.flush()
+            os.fsync(file.fileno())
+        height, width = shape
+        index = {"format": FORMAT, "version": VERSION, "frames": frame_file.name}
+        with frame_file.with_suffix(".json").open("w") as text:
+            json.dump(index | {"height": height, "width": width, "walks": rows}, text)
+            text.flush()
+            os.fsync(text.fileno())
+    except BaseException:
+        frame_file.unlink(missing_ok=True)
+        raise
+    frame_file.with_suffix(".json").replace(folder / INDEX)
+    for stale in folder.iterdir():
+        if _WRITTEN.fullmatch(stale.name) and stale != frame_file:
+            stale.unlink()
