@@ -3,6 +3,7 @@
 from gaitkernels import functional, reference
 from gaitkernels.models import GaitFM
 from gaitkernels.nn import FPSL, GEI, LMA, Branches, FrameMax, GeM, SpatialPool, Stack, TripletLoss, WGeM
+from gaitkernels.ops.dispatch import backend
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Stack",
     "TripletLoss",
     "WGeM",
+    "backend",
     "functional",
     "reference",
 ]

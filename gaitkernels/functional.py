@@ -1,5 +1,9 @@
 """The operators as functions."""
 
-from gaitkernels.reference import fpsl, frame_max, gei, gem, lma, triplet_loss, wgem
+from gaitkernels.ops.fpsl import fpsl
+from gaitkernels.ops.gei import gei
+from gaitkernels.ops.lma import frame_max, lma
+from gaitkernels.ops.triplet import triplet_loss
+from gaitkernels.ops.wgem import gem, wgem
 
 __all__ = ["fpsl", "frame_max", "gei", "gem", "lma", "triplet_loss", "wgem"]

@@ -1,5 +1,5 @@
 """The two papers' models."""
 
-from gaitkernels.reference import GaitFM
+from gaitkernels.models.gaitfm import GaitFM
 
 __all__ = ["GaitFM"]

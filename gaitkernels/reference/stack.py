@@ -12,6 +12,12 @@ def check_pool_size(size: int, height: int, width: int) -> None:
         raise ValueError(f"SpatialPool(size={size}) needs at least {size} x {size} pixels, got {height} x {width}")
 
 
+def spatial_pool(x: Tensor, size: int) -> Tensor:
+    check_features(x, "N C D H W")
+    check_pool_size(size, x.size(3), x.size(4))
+    return F.max_pool3d(x, (1, size, size))
+
+
 class SpatialPool(nn.Module):
     """`[N, C, D, H, W]` to `[N, C, D, H // size, W // size]`: the maximum over each square of pixels."""
 
@@ -21,9 +27,7 @@ class SpatialPool(nn.Module):
         self.size = size
 
     def forward(self, x: Tensor) -> Tensor:
-        check_features(x, "N C D H W")
-        check_pool_size(self.size, x.size(3), x.size(4))
-        return F.max_pool3d(x, (1, self.size, self.size))
+        return spatial_pool(x, self.size)
 
     def extra_repr(self) -> str:
         return f"size={self.size}"

@@ -1,0 +1,26 @@
+"""GaitFM on the fused backbone."""
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint as recompute
+
+from gaitkernels import nn, reference
+from gaitkernels.ops.dispatch import backend, forced_backend
+
+
+class GaitFM(reference.GaitFM):
+    __doc__ = reference.GaitFM.__doc__
+
+    layers = nn
+
+    def _recomputed(self, clips: Tensor, lengths: list[int] | None) -> Tensor:
+        if torch.compiler.is_compiling():
+            return super()._recomputed(clips, lengths)
+        chosen = forced_backend()
+
+        # The backward pass may run outside the caller's `backend` block, and must take the same path again.
+        def pooled(clips: Tensor) -> Tensor:
+            with backend(chosen):
+                return self._pooled(clips, lengths)
+
+        return recompute(pooled, clips, use_reentrant=False, preserve_rng_state=False)

@@ -1,0 +1,67 @@
+"""Which implementation an operator takes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor
+
+from gaitkernels.reference.checks import check_choice
+
+BACKENDS = ("triton", "torch")
+KERNEL_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+HAS_TRITON = find_spec("triton") is not None
+INTERPRETED = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "y", "yes", "on", "true")
+
+# One setting for all threads, so that autograd's and DataParallel's workers see it.
+_forced = os.environ.get("GAITKERNELS_BACKEND", "").strip().lower() or None
+if _forced is not None:
+    check_choice("GAITKERNELS_BACKEND", _forced, BACKENDS)
+
+
+@contextmanager
+def backend(name: str | None) -> Iterator[None]:
+    """Force "triton" (the GPU kernels) or "torch" (PyTorch's operators); None picks the fastest that applies.
+
+    A forced backend raises where it cannot run. The default is the environment variable `GAITKERNELS_BACKEND`.
+    """
+    global _forced
+    if name is not None:
+        check_choice("backend", name, BACKENDS)
+    previous, _forced = _forced, name
+    try:
+        yield
+    finally:
+        _forced = previous
+
+
+def forced_backend() -> str | None:
+    return _forced
+
+
+def gpu_obstacle(device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return f"the tensors are on {device.type}, not on an NVIDIA GPU"
+    if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
+        return "the kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
+def triton_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why Triton kernels cannot run on such tensors, or None if they can."""
+    if not HAS_TRITON:
+        return "Triton is not installed"
+    if dtype not in KERNEL_DTYPES:
+        return f"the kernels take float16, bfloat16 and float32, not {dtype}"
+    return None if INTERPRETED and device.type == "cpu" else gpu_obstacle(device)
+
+
+def use_kernels(operator: str, obstacle: str | None, *, faster: bool) -> bool:
+    """Whether to run an operator's GPU kernels, given what prevents them and whether they would win."""
+    if _forced == "triton":
+        if obstacle is not None:
+            raise RuntimeError(f'{operator} cannot run under backend("triton"): {obstacle}')
+        return True
+    return _forced is None and obstacle is None and faster

@@ -1,0 +1,72 @@
+"""Frames to planes, and their gradients back. One program takes a block of pixels of one slab."""
+
+import triton
+import triton.language as tl
+
+from gaitkernels.ops.fpsl.kernels.timeline import (
+    clip_length,
+    clip_start,
+    first_bits,
+    frame_offsets,
+    load_frame_grads,
+    store_occupancy,
+    store_planes,
+)
+from gaitkernels.ops.numerics import load_float, store_float
+
+
+@triton.jit
+def _locate(frames, FORM: tl.constexpr, AREA: tl.constexpr, BLOCK: tl.constexpr):
+    blocks, tiles = tl.cdiv(AREA, BLOCK.rows), tl.cdiv(frames, FORM.tile)
+    slab, block = tl.program_id(0) // blocks, tl.program_id(0) % blocks
+    return slab // tiles, slab % tiles, block * BLOCK.rows + tl.arange(0, BLOCK.rows)[:, None]
+
+
+@triton.jit(do_not_specialize=["frames", "slabs"])
+def frames_to_planes(
+    x, planes, occupancy, spans, frames, slabs,
+    FORM: tl.constexpr, AREA: tl.constexpr, BLOCK: tl.constexpr, TF32: tl.constexpr,
+):  # fmt: skip
+    clip, tile, pixels = _locate(frames, FORM, AREA, BLOCK)
+    length = clip_length(spans, clip, frames)
+    tiles = tl.cdiv(length, FORM.tile)
+    if tile < tiles:
+        at = (clip_start(spans, clip, 1, tiles) + tile) * AREA + pixels
+        plane_stride = slabs.to(tl.int64) * (AREA * BLOCK.channels)
+        # A byte for each frame of the window, so that one sum counts the non-zero channels of them all.
+        tl.static_assert(BLOCK.columns < 256)
+        seen = tl.zeros([BLOCK.rows, BLOCK.columns], tl.int64)
+        for first in range(0, BLOCK.channels, BLOCK.columns):
+            channels = first + tl.arange(0, BLOCK.columns)[None, :]
+            inside = (pixels < AREA) & (channels < BLOCK.channels)
+            window = ()
+            for i in tl.static_range(FORM.tile + 2):
+                frame = tile * FORM.tile + i - 1
+                source = x + frame_offsets(clip, frame, frames, pixels, channels, AREA, BLOCK)
+                window = window + (load_float(source, inside & (frame >= 0) & (frame < length)),)
+                seen |= (window[i] != 0).to(tl.int64) << (8 * i)
+            store_planes(planes + at * BLOCK.channels + channels, plane_stride, window, inside, FORM, TF32)
+        counts = tl.sum(seen, 1, keep_dims=True)
+        bits = tl.zeros([BLOCK.rows, 1], tl.int32)
+        for i in tl.static_range(FORM.tile + 2):
+            bits |= ((counts >> (8 * i)) & 0xFF != 0).to(tl.int32) << i
+        store_occupancy(occupancy + at, bits, tile, tiles, pixels < AREA)
+
+
+@triton.jit(do_not_specialize=["frames", "slabs"])
+def frames_to_planes_backward(
+    d_planes, dx, spans, frames, slabs,
+    FORM: tl.constexpr, AREA: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    clip, tile, pixels = _locate(frames, FORM, AREA, BLOCK)
+    length = clip_length(spans, clip, frames)
+    tiles, wanted = tl.cdiv(length, FORM.tile), first_bits(length - tile * FORM.tile, FORM.tile)
+    channels = tl.program_id(1) * BLOCK.columns + tl.arange(0, BLOCK.columns)[None, :]
+    inside = (pixels < AREA) & (channels < BLOCK.channels)
+    source = d_planes + ((clip_start(spans, clip, 1, tiles) + tile) * AREA + pixels) * BLOCK.channels + channels
+    slab_stride: tl.constexpr = AREA * BLOCK.channels
+    grads = load_frame_grads(source, slabs.to(tl.int64) * slab_stride, slab_stride, wanted, tile, tiles, inside, FORM)
+    for j in tl.static_range(FORM.tile):
+        frame = tile * FORM.tile + j
+        target = dx + frame_offsets(clip, frame, frames, pixels, channels, AREA, BLOCK)
+        store_float(target, grads[j], inside & (frame < frames))

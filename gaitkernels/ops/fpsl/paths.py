@@ -1,0 +1,70 @@
+"""Which form of FPSL applies to a call, and which is fastest."""
+
+import torch
+from torch import Tensor
+
+from gaitkernels.ops.fpsl.grouped import grouped_fpsl
+from gaitkernels.ops.fpsl.portable import portable_fpsl
+from gaitkernels.ops.fpsl.winograd import F5, FORMS, Form
+from gaitkernels.ops.tensors import cdiv, dense
+from gaitkernels.reference.fpsl import Triple, fpsl, triple
+
+# The kernels' launches cost the host about as long as cuDNN takes for this much work, or for six strips of any size.
+_GPU_FLOPS, _GPU_FLOPS_PER_STRIP = 10**11, 2 * 10**10
+# Per strip on a CPU: Winograd pays above the first, and one grouped call beats a loop below the second.
+_WINOGRAD_FLOPS, _GROUPED_FLOPS = 10**8, 10**6
+_WINOGRAD_CHANNELS = 16
+
+
+def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
+    """The dtype that `nn.Conv3d` would work in."""
+    device = x.device.type
+    if torch.float64 not in (x.dtype, weight.dtype) and device != "meta" and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    if x.dtype != weight.dtype:
+        raise ValueError(f"outside autocast, x must have the weight's dtype, {weight.dtype}, got {x.dtype}")
+    return x.dtype
+
+
+def geometry_obstacle(weight: Tensor, stride: Triple, padding: Triple) -> str | None:
+    if weight.shape[3:] != (3, 3, 3) or triple("stride", stride, 1) != (1, 1, 1) or triple("padding", padding, 0) != (1, 1, 1):
+        return "the kernels take only kernel_size=3, stride=1 and padding=1"
+    return None
+
+
+def _flops(x: Tensor, weight: Tensor) -> int:
+    return 2 * 27 * x.numel() * weight.size(1)
+
+
+def _saves(form: Form, frames: int, percent: int) -> bool:
+    """Whether `form` needs at most `percent` of the direct form's multiplications, with the last tile's padding."""
+    return 100 * form.planes * form.taps * cdiv(frames, form.tile) <= percent * 27 * frames
+
+
+def kernels_are_faster(x: Tensor, weight: Tensor, strips: int, tile: int) -> bool:
+    """cuDNN runs one large convolution near the card's peak, but loses much of that on slices and on joining them."""
+    if not x.is_cuda or _flops(x, weight) + (strips - 1) * _GPU_FLOPS_PER_STRIP < _GPU_FLOPS:
+        return False
+    return _saves(FORMS[tile], x.size(2), 60 if strips == 1 else 100)
+
+
+def torch_fpsl(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    heights: list[int],
+    negative_slope: float | None,
+    algorithm: str,
+    *,
+    channels_last: bool,
+    dense_grad: bool,
+) -> Tensor:
+    """The fastest 3x3x3 form made of PyTorch's own operators."""
+    if x.is_cpu and compute_dtype(x, weight) in (torch.float32, torch.float64):
+        work = _flops(x, weight) // len(heights)
+        pays = x.size(1) >= _WINOGRAD_CHANNELS and work >= _WINOGRAD_FLOPS and _saves(F5, x.size(2), 70)
+        if algorithm == "winograd" or (algorithm == "auto" and x.dtype == torch.float32 and pays):
+            return portable_fpsl(x, weight, bias, heights, negative_slope, channels_last=channels_last, dense_grad=dense_grad)
+        if work < _GROUPED_FLOPS and weight.size(0) > 2 and min(heights) == max(heights):
+            return dense(grouped_fpsl(x, weight, bias, negative_slope), channels_last)
+    return dense(fpsl(x, weight, bias, parts=heights, negative_slope=negative_slope), channels_last)

@@ -1,0 +1,112 @@
+"""One description of an operator, from which its eager and its `torch.library` forms both follow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, get_type_hints
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+_SCHEMA_TYPES = {
+    Tensor: "Tensor",
+    Tensor | None: "Tensor?",
+    bool: "bool",
+    int: "SymInt",
+    float: "float",
+    float | None: "float?",
+    str: "str",
+    list[int]: "SymInt[]",
+    list[int] | None: "SymInt[]?",
+}
+
+
+class Operator:
+    """Subclasses define static methods over some tensors and, last, a NamedTuple of settings.
+
+    - `allocate(*tensors, settings)` returns a tuple of empty outputs. It also serves for tracing.
+    - `compute(outputs, *tensors, settings)` fills them.
+    - `keep(outputs, *tensors, settings)` returns the tensors that `backward` needs.
+    - `backward(grad, kept, needed, settings)` returns a gradient for each tensor. Only output 0 has one.
+
+    `apply` skips the dispatcher unless something is tracing, since it costs as much as a small kernel.
+    """
+
+    allocate: ClassVar[Callable[..., tuple[Tensor, ...]]]
+    compute: ClassVar[Callable[..., None]]
+    keep: ClassVar[Callable[..., Sequence[Tensor | None]]]
+    backward: ClassVar[Callable[..., Sequence[Tensor | None]]]
+    registered: ClassVar[Callable[..., Sequence[Tensor]]]
+    _eager: ClassVar[Callable[..., Sequence[Tensor]]]
+
+    def __init_subclass__(cls, name: str) -> None:
+        cls._register(name)
+        methods = {
+            "forward": staticmethod(cls._forward),
+            "backward": staticmethod(once_differentiable(lambda ctx, grad, *_: (*cls._backward(ctx, grad), None))),
+        }
+        cls._eager = type(cls.__name__, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+
+    @classmethod
+    def apply(cls, *args: Any) -> Sequence[Tensor]:
+        tensors = args[:-1]
+        if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+            return cls.registered(*tensors, *args[-1])
+        return cls._eager(*args) if needs_grad(*tensors) else cls._run(*args)
+
+    @classmethod
+    def _run(cls, *args: Any) -> tuple[Tensor, ...]:
+        with torch.cuda.device_of(args[0]):
+            outputs = cls.allocate(*args)
+            cls.compute(outputs, *args)
+        return tuple(outputs)
+
+    @classmethod
+    def _forward(cls, ctx: Any, *args: Any) -> tuple[Tensor, ...]:
+        outputs = cls._run(*args)
+        cls._remember(ctx, args, outputs)
+        return outputs
+
+    @classmethod
+    def _remember(cls, ctx: Any, args: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        ctx.save_for_backward(*cls.keep(outputs, *args))
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.set_materialize_grads(False)
+        ctx.settings, ctx.tensor_count = args[-1], len(args) - 1
+
+    @classmethod
+    def _backward(cls, ctx: Any, grad: Tensor | None) -> Sequence[Tensor | None]:
+        if grad is None:
+            return [None] * ctx.tensor_count
+        return cls.backward(grad, ctx.saved_tensors, ctx.needs_input_grad[: ctx.tensor_count], ctx.settings)
+
+    @classmethod
+    def _register(cls, name: str) -> None:
+        tensors = get_type_hints(cls.allocate)
+        del tensors["return"]
+        settings = tensors.pop("settings")
+        parameters = [f"{_SCHEMA_TYPES[kind]} {key}" for key, kind in (tensors | get_type_hints(settings)).items()]
+
+        def grouped(flat: Sequence[Any]) -> tuple[Any, ...]:
+            return (*flat[: len(tensors)], settings(*flat[len(tensors) :]))
+
+        operator = torch.library.custom_op(
+            f"gaitkernels::{name}",
+            lambda *flat: list(cls._run(*grouped(flat))),
+            mutates_args=(),
+            schema=f"({', '.join(parameters)}) -> Tensor[]",
+        )
+        operator.register_fake(lambda *flat: list(cls.allocate(*grouped(flat))))
+        if hasattr(cls, "backward"):
+            operator.register_autograd(
+                lambda ctx, grads: (*cls._backward(ctx, grads[0]), *[None] * len(settings._fields)),
+                setup_context=lambda ctx, inputs, output: cls._remember(ctx, grouped(inputs), output),
+            )
+        cls.registered = getattr(torch.ops.gaitkernels, name).default
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False

@@ -1,0 +1,75 @@
+"""Calls that between them reach every launch configuration."""
+
+from functools import partial
+from itertools import product
+
+import torch
+
+from gaitkernels import FPSL, LMA, FrameMax, GaitFM, GeM, WGeM
+
+HALF, BFLOAT, FLOAT = torch.float16, torch.bfloat16, torch.float32
+LAYOUTS = (torch.contiguous_format, torch.channels_last_3d)
+
+
+def step(module, x, *args):
+    y = module(x, *args)
+    y.backward(torch.empty_like(y))
+
+
+def features(channels, dtype, layout=torch.channels_last_3d, clips=1, frames=6):
+    return torch.empty(clips, channels, frames, 16, 44, dtype=dtype, memory_format=layout, requires_grad=True)
+
+
+def gaitfm(variant, dtype, lengths=None):
+    step(GaitFM(variant).backbone.to(dtype), torch.empty(2, 1, 6, 64, 44, dtype=dtype), lengths)
+
+
+def tile_table(dtype):
+    """Each layer also compiles its mirror image, as its input gradient."""
+    for ins, outs in ((32, 32), (32, 64), (32, 128), (64, 64), (64, 128), (128, 128)):
+        step(FPSL(ins, outs).to(dtype), features(ins, dtype))
+
+
+def strict_float32():
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        step(FPSL(64, 128), features(64, FLOAT))
+
+
+def odd_convolutions():
+    step(FPSL(3, 5, parts=[10, 6], bias=True).half(), features(3, HALF, torch.contiguous_format))
+    step(FPSL(48, 512, shared=True, negative_slope=None).half(), features(48, HALF, torch.contiguous_format))
+    step(FPSL(128, 128, algorithm="direct").half(), features(128, HALF))
+
+
+def pooling():
+    for dtype, layout in product((HALF, BFLOAT, FLOAT), LAYOUTS):
+        x = features(128, dtype, layout)
+        step(LMA(), x)
+        step(FrameMax(), x, [4])
+        step(WGeM(128), x[:, :, 0])
+    step(GeM(), torch.empty(1, 512, 1, 2816, dtype=HALF, requires_grad=True))
+    step(WGeM(3), torch.empty(1, 3, 2, 1, requires_grad=True))
+
+
+def many_sizes(count):
+    convolution = FPSL(32, 32).half()
+    for i in range(count):
+        x = features(32, HALF, clips=1 + i % 17, frames=3 + i).detach()[..., :8, :2].requires_grad_()
+        step(convolution, x)
+        step(LMA(), x)
+        step(FrameMax(), x)
+        step(WGeM(32), x[:, :, 0])
+
+
+WORKLOADS = {
+    "casia-b": partial(gaitfm, "casia-b", HALF),
+    "casia-b bfloat16": partial(gaitfm, "casia-b", BFLOAT),
+    "ou-mvlp with lengths": partial(gaitfm, "ou-mvlp", HALF, [6, 3]),
+    "tiles float16": partial(tile_table, HALF),
+    "tiles tf32": partial(tile_table, FLOAT),
+    "strict float32": strict_float32,
+    "odd convolutions": odd_convolutions,
+    "pooling": pooling,
+    "one size": partial(many_sizes, 1),
+    "200 sizes": partial(many_sizes, 200),
+}
