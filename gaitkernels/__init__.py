@@ -1,7 +1,7 @@
 """Triton and CUDA kernels for silhouette gait recognition, behind drop-in `nn.Module`s."""
 
 from gaitkernels import functional, reference
-from gaitkernels.models import GaitFM
+from gaitkernels.models import GaitFM, GaitViT
 from gaitkernels.nn import FPSL, GEI, LMA, Branches, FrameMax, GeM, SpatialPool, Stack, TripletLoss, WGeM
 from gaitkernels.ops.dispatch import backend
 
@@ -13,6 +13,7 @@ __all__ = [
     "Branches",
     "FrameMax",
     "GaitFM",
+    "GaitViT",
     "GeM",
     "SpatialPool",
     "Stack",

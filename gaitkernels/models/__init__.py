@@ -1,5 +1,6 @@
 """The two papers' models."""
 
 from gaitkernels.models.gaitfm import GaitFM
+from gaitkernels.models.gaitvit import GaitViT
 
-__all__ = ["GaitFM"]
+__all__ = ["GaitFM", "GaitViT"]
