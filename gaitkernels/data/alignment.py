@@ -19,7 +19,7 @@ def check_size(size: int) -> None:
 
 
 def align_frame(frame: Frames, size: int) -> Frames:
-    """Scale the figure in one frame to ``size`` rows and centre it in as many columns."""
+    """Scale the figure in one frame to `size` rows and centre it in as many columns."""
     import cv2
 
     row_sums = cv2.reduce(frame, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)
@@ -44,7 +44,7 @@ def align_frame(frame: Frames, size: int) -> Frames:
 
 
 def align(frames: NDArray[Any], size: int = 64) -> Frames:
-    """Align silhouettes ``[T, H, W]`` into uint8 ``[kept, size, size]``, without blank frames."""
+    """Align silhouettes `[T, H, W]` into uint8 `[kept, size, size]`, without blank frames."""
     check_size(size)
     frames = np.asarray(frames)
     if frames.ndim != 3 or 0 in frames.shape[1:]:

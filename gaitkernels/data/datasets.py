@@ -11,14 +11,14 @@ from gaitkernels.data.frames import Frames, fit_width, model_width, random_windo
 from gaitkernels.data.layouts import find_walks
 from gaitkernels.data.store import check_destination, is_store, read_store, write_store
 from gaitkernels.data.walk import Walk, read_walks
-from gaitkernels.support.text import distinct
+from gaitkernels.support.text import distinct, nearest
 
 
 def open_dataset(path: str | Path, *, size: int = 64, dropped: Dropped | None = None) -> list[Walk]:
     """The walks in a prepared folder, an OpenGait tree or a tree of images.
 
-    Each has ``subject``, ``condition``, ``view`` and uint8 ``frames``, which are read when used.
-    Images are aligned to ``size``. Folders that hold no walk are noted in ``dropped``.
+    Each has `subject`, `condition`, `view` and uint8 `frames`, which are read when used.
+    Images are aligned to `size`. Folders that hold no walk are noted in `dropped`.
     """
     check_size(size)
     if is_store(Path(path)):
@@ -27,7 +27,7 @@ def open_dataset(path: str | Path, *, size: int = 64, dropped: Dropped | None = 
 
 
 def sample_clips(path: str | Path, count: int, frames: int, seed: int = 0) -> Frames:
-    """Random training clips from a data set, as uint8 ``[count, frames, 64, 44]``."""
+    """Random training clips from a data set, as uint8 `[count, frames, 64, 44]`."""
     walks = open_dataset(path)
     rng = np.random.default_rng(seed)
     chosen = [walks[i] for i in rng.choice(len(walks), count, replace=count > len(walks))]
@@ -41,7 +41,7 @@ def sample_clips(path: str | Path, count: int, frames: int, seed: int = 0) -> Fr
 
 @dataclass(frozen=True)
 class Prepared:
-    """What ``prepare`` kept and dropped."""
+    """What `prepare` kept and dropped."""
 
     out: Path
     layout: str
@@ -67,7 +67,7 @@ def prepare(
     workers: int | None = None,
     overwrite: bool = False,
 ) -> Prepared:
-    """Align every walk under ``raw`` into the prepared folder ``out``."""
+    """Align every walk under `raw` into the prepared folder `out`."""
     out = Path(out)
     check_size(size)
     check_destination(out, overwrite)
@@ -84,3 +84,11 @@ def prepare(
         views=distinct(walk.view for walk in walks if walk.view),
         dropped=dropped,
     )
+
+
+def find_walk(walks: list[Walk], name: str | None) -> Walk:
+    """The walk called `name`, such as "001/nm-01/090", or else the first."""
+    by_name = {walk.name: walk for walk in walks}
+    if name is not None and name not in by_name:
+        raise ValueError(f"There is no walk {name!r}. {nearest(name, by_name)}")
+    return walks[0] if name is None else by_name[name]

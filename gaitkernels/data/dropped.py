@@ -27,5 +27,5 @@ class Dropped(dict[str, list[str]]):
         return "\n".join(lines)
 
     def after(self, text: str) -> str:
-        """``text``, then this summary if anything was dropped."""
+        """`text`, then this summary if anything was dropped."""
         return f"{text}\n{self}" if self else text

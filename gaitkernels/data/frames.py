@@ -28,7 +28,7 @@ def model_width(height: int) -> int:
 
 
 def fit_width(frames: Frames, width: int) -> Frames:
-    """The middle ``width`` columns, with zeros where the frames are narrower."""
+    """The middle `width` columns, with zeros where the frames are narrower."""
     spare = frames.shape[-1] - width
     if spare >= 0:
         return frames[..., spare // 2 : spare // 2 + width]
@@ -38,7 +38,7 @@ def fit_width(frames: Frames, width: int) -> Frames:
 
 
 def random_window(frames: Frames, length: int, position: float) -> Frames:
-    """``length`` consecutive frames, starting ``position`` (0 to 1) of the way through.
+    """`length` consecutive frames, starting `position` (0 to 1) of the way through.
 
     A shorter walk is first repeated end to end.
     """

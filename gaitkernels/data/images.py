@@ -54,7 +54,7 @@ def _has_lit_background(mask: Frames) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class ImageWalk(Walk):
-    """A folder of images, aligned to ``size`` when read."""
+    """A folder of images, aligned to `size` when read."""
 
     size: int
 

@@ -81,7 +81,7 @@ def _detect(root: Path, folders: list[str], depth: int) -> str:
 
 
 def find_walks(root: Path, dropped: Dropped, size: int, layout: str | None = None) -> tuple[list[Walk], str]:
-    """The walks under ``root`` and their layout's name. No frame is read yet."""
+    """The walks under `root` and their layout's name. No frame is read yet."""
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"There is no layout {layout!r}. {nearest(layout, LAYOUTS)}")
     if not root.is_dir():

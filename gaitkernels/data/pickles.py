@@ -1,4 +1,4 @@
-"""Walks in OpenGait's ``.pkl`` files, read without running anything in them."""
+"""Walks in OpenGait's `.pkl` files, read without running anything in them."""
 
 import pickle
 from dataclasses import dataclass

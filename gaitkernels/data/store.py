@@ -76,7 +76,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 
 
 def write_store(folder: Path, walks: Iterable[tuple[Label, Frames]], *, overwrite: bool = False) -> None:
-    """Stream ``walks`` to disk. Until the index is renamed at the end, older data stays valid."""
+    """Stream `walks` to disk. Until the index is renamed at the end, older data stays valid."""
     check_destination(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     frame_file = folder / f"walks-{uuid.uuid4().hex}.u8"

@@ -49,7 +49,7 @@ class _Body:
 
 
 def _limb(start: Floats, length: float, angle: Floats | float) -> Floats:
-    """The far end of a limb that hangs from ``start``, swung forward by ``angle``."""
+    """The far end of a limb that hangs from `start`, swung forward by `angle`."""
     return start + length * np.stack(np.broadcast_arrays(np.sin(angle), np.cos(angle), 0), -1)
 
 
@@ -103,9 +103,9 @@ def _draw(capsules: list[Capsule], view: float, size: int, rng: np.random.Genera
 
 
 def walk(subject: int, frames: int, *, view: float = 90, seed: int = 0, size: int = 64) -> Frames:
-    """One aligned synthetic walk, uint8 ``[frames, size, size]``.
+    """One aligned synthetic walk, uint8 `[frames, size, size]`.
 
-    ``view`` is in degrees, 0 from the front and 90 from the side. ``seed`` picks the take: its
+    `view` is in degrees, 0 from the front and 90 from the side. `seed` picks the take: its
     starting phase, pace and noise.
     """
     body = _Body.of(subject)
@@ -121,7 +121,7 @@ def walk(subject: int, frames: int, *, view: float = 90, seed: int = 0, size: in
 
 
 def clips(count: int, frames: int, *, seed: int = 0, height: int = 64) -> Frames:
-    """Synthetic clips of mixed subjects and views, uint8 ``[count, frames, height, width]``.
+    """Synthetic clips of mixed subjects and views, uint8 `[count, frames, height, width]`.
 
     They are cut to the width that GaitFM sees: 44 for a height of 64.
     """

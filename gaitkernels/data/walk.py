@@ -36,11 +36,11 @@ class Walk(Label, ABC):
 
     @abstractmethod
     def read(self, dropped: Dropped) -> Frames:
-        """The usable frames. Notes the others in ``dropped``; raises if there is none."""
+        """The usable frames. Notes the others in `dropped`; raises if there is none."""
 
     @property
     def frames(self) -> Frames:
-        """Aligned uint8 ``[T, H, W]``, read from disk at each use."""
+        """Aligned uint8 `[T, H, W]`, read from disk at each use."""
         try:
             return self.read(Dropped())
         except UnusableError as reason:

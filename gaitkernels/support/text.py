@@ -10,7 +10,7 @@ _DIGITS = re.compile(r"(\d+)")
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts ``2.png`` before ``10.png``."""
+    """A sort key that puts `2.png` before `10.png`."""
     pieces = _DIGITS.split(name.casefold())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
@@ -21,13 +21,13 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name most like ``name``."""
+    """A sentence that offers the valid name most like `name`."""
     matches = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)
     return f"The nearest is {matches[0]!r}." if matches else ""
 
 
 def printable(text: str) -> str:
-    """``text`` with control characters escaped, so that a file name cannot steer the terminal."""
+    """`text` with control characters escaped, so that a file name cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -42,4 +42,10 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> A
     from tqdm import tqdm
 
     seconds = 0.5 if sys.stderr.isatty() else 30
-    return tqdm(items, desc=description, delay=seconds, mininterval=seconds, leave=False, **options)
+    return tqdm(
+        items, desc=description, delay=seconds, mininterval=seconds, maxinterval=2 * seconds, leave=False, **options
+    )
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

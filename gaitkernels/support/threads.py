@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """``map`` on threads. Unlike ``Executor.map``, it stays only a few items ahead."""
+    """`map` on threads. Unlike `Executor.map`, it stays only a few items ahead."""
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:

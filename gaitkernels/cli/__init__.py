@@ -1,0 +1,72 @@
+"""The `gaitkernels` command.
+
+Each command is a module here with `add_arguments(parser)` and `run(arguments)`, and only the chosen one is imported.
+`run` returns a dataclass, which is printed as text or, with `--json`, as JSON.
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib import import_module
+
+from gaitkernels import __version__
+from gaitkernels.support.text import nearest, printable
+
+COMMANDS = {
+    "prepare": "Align a tree of silhouette images into a prepared folder",
+    "train": "Train GaitFM or Gait-ViT",
+    "evaluate": "Rank-1 tables by view for GaitFM, or closed-set accuracy for Gait-ViT",
+    "embed": "Write the embeddings of a folder of walks",
+    "identify": "Rank who in a gallery each walk resembles",
+    "gei": "Write gait energy images, per walk or per gait cycle",
+    "plot": "Draw WGeM's weights, a t-SNE of embeddings, or a walk's gait cycles",
+    "demo": "Run the whole workflow on synthetic walkers, with no data and no network",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, rest = _choose_command(sys.argv[1:] if argv is None else argv)
+    command = import_module(f"{__name__}.{name}")
+    parser = argparse.ArgumentParser(f"gaitkernels {name}", description=COMMANDS[name], allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    command.add_arguments(parser)
+    _check_options(parser, rest)
+    arguments = parser.parse_intermixed_args(rest)
+    as_json = vars(arguments).pop("json")
+    try:
+        result = command.run(arguments)
+    except (ValueError, OSError, FloatingPointError) as error:
+        print(printable(f"{parser.prog}: error: {error}"), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    if os.environ.get("RANK", "0") == "0":  # torchrun's other processes would only repeat it
+        print(json.dumps(asdict(result), indent=2, default=str) if as_json else printable(str(result)))
+    return 0
+
+
+def _choose_command(argv: Sequence[str]) -> tuple[str, list[str]]:
+    parser = argparse.ArgumentParser(
+        "gaitkernels",
+        usage="%(prog)s COMMAND [options]",
+        description="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", nargs="?", help=argparse.SUPPRESS)
+    name = parser.parse_args(argv[:1]).command
+    if name is None:
+        parser.exit(2, parser.format_help())
+    if name not in COMMANDS:
+        parser.error(f"there is no command {name!r}. {nearest(name, COMMANDS)}")
+    return name, list(argv[1:])
+
+
+def _check_options(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+    options = parser._option_string_actions  # argparse has no public list of them
+    for word in argv:
+        if word.startswith("--") and (option := word.partition("=")[0]) not in (*options, "--"):
+            parser.error(f"there is no option {option!r}. {nearest(option, options)}")

@@ -1,0 +1,39 @@
+"""Arguments that several commands take."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+from gaitkernels.support.devices import PRECISIONS
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"must be a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def items(words: list[str]) -> list[str]:
+    """A list that was typed with spaces, commas or both."""
+    return [item.strip() for word in words for item in word.split(",") if item.strip()]
+
+
+def add_data(parser: ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="a prepared folder, an OpenGait tree or a tree of images")
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoint", type=Path, help="a run's folder, a checkpoint, or one of the GaitFM authors'")
+    add_device(parser)
+    parser.add_argument("--precision", default="auto", choices=PRECISIONS, help="auto is float16 on a GPU")
+
+
+def add_size(parser: ArgumentParser) -> None:
+    parser.add_argument("--size", type=positive, default=64, help="the height to align images to (default: 64)")
+
+
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")

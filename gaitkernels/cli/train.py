@@ -1,0 +1,35 @@
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any, get_origin
+
+from gaitkernels.cli.arguments import add_device, items
+from gaitkernels.training.recipes import BASES, GaitFMRecipe, GaitViTRecipe, Recipe
+from gaitkernels.training.runs import Trained, train
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="a prepared folder or an OpenGait tree")
+    parser.add_argument("--out", type=Path, help="the run's folder (default: runs/RECIPE)")
+    parser.add_argument(
+        "--recipe", help=f"{', '.join(BASES)} or a TOML file (default: ou-mvlp for that data, else casia-b)"
+    )
+    parser.add_argument("--resume", action="store_true", help="continue the run in --out")
+    parser.add_argument("--workers", type=int, help="processes that load batches (default: 4 for a GPU, else 0)")
+    add_device(parser)
+
+    listed = {"base"}
+    for title, recipe in (("both models", Recipe), ("GaitFM", GaitFMRecipe), ("Gait-ViT", GaitViTRecipe)):
+        group = parser.add_argument_group(f"settings for {title} (the recipe gives the defaults)")
+        for name, field in recipe.model_fields.items():
+            if name not in listed:
+                count = "+" if get_origin(field.annotation) is list else None
+                option = f"--{name.replace('_', '-')}"
+                group.add_argument(option, nargs=count, default=SUPPRESS, metavar="X", help=field.description)
+        listed |= set(recipe.model_fields)
+
+
+def run(arguments: Namespace) -> Trained:
+    options: dict[str, Any] = {
+        name: items(value) if isinstance(value, list) else value for name, value in vars(arguments).items()
+    }
+    return train(**options)

@@ -1,0 +1,60 @@
+"""The whole workflow on synthetic walkers, small enough for a CPU."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from gaitkernels.data import prepare, synthetic
+from gaitkernels.data.images import write_png
+from gaitkernels.evaluation import embed, evaluate
+from gaitkernels.evaluation.cross_view import Rank1
+from gaitkernels.pictures import plot_attention, plot_cycles, plot_heat_map, plot_tsne
+from gaitkernels.support.text import progress
+from gaitkernels.training import train
+from gaitkernels.training.runs import Trained
+
+SUBJECTS, STEPS = 20, 100
+TAKES, VIEWS, FRAMES = 2, (54, 90, 126), 45
+SIZE = 32  # a quarter of the papers' pixels
+RECIPE: dict[str, Any] = {"batch_subjects": 4, "batch_walks": 2, "frames": 15, "learning_rate": 3e-4}
+
+
+@dataclass(frozen=True)
+class Demo:
+    training: Trained
+    evaluation: Rank1
+    pictures: list[Path]
+
+    def __str__(self) -> str:
+        note = "The walkers are synthetic: these figures say nothing about accuracy on people."
+        return "\n\n".join(
+            [str(self.training), str(self.evaluation), note, "\n".join(map(str, ["Pictures:", *self.pictures]))]
+        )
+
+
+def demo(
+    out: str | Path = "gaitkernels-demo", *, subjects: int = SUBJECTS, steps: int = STEPS, device: str = "auto"
+) -> Demo:
+    """Draw synthetic walkers into the new folder `out`, then prepare, train, evaluate, embed and plot there."""
+    out = Path(out)
+    if out.exists() and any(out.iterdir()):
+        raise FileExistsError(f"{out} is not empty; give the demo a new folder.")
+    raw, data, embeddings = out / "silhouettes", out / "prepared", out / "embeddings.safetensors"
+    for subject, take, view in progress(list(product(range(subjects), range(TAKES), VIEWS)), "Drawing", unit="walk"):
+        for index, frame in enumerate(synthetic.walk(subject, FRAMES, view=view, seed=take)):
+            write_png(raw / f"synthetic-{subject:02}/take-{take + 1}/{view:03}/{index:03}.png", frame)
+    prepare(raw, data, size=SIZE)
+
+    training = train(data, out / "run", recipe="casia-b", device=device, steps=steps, **RECIPE)
+    evaluation = evaluate(training.model, data, device=device)
+    assert isinstance(evaluation, Rank1)
+    embed(training.model, data, embeddings, device=device)
+    side_view = "synthetic-00/take-1/090"
+    pictures = [
+        plot_heat_map(evaluation, out / "views.png"),
+        plot_attention(training.model, data, out / "attention.png", walk=side_view, device=device),
+        plot_tsne(embeddings, out / "tsne.png"),
+        plot_cycles(raw, out / "cycles.png", walk=side_view),
+    ]
+    return Demo(training, evaluation, [picture.out for picture in pictures])

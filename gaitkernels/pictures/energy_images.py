@@ -1,0 +1,45 @@
+"""Gait energy images as PNG files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from gaitkernels import functional
+from gaitkernels.data import open_dataset
+from gaitkernels.data.cycles import cycle_ranges
+from gaitkernels.data.dropped import Dropped
+from gaitkernels.data.images import write_png
+from gaitkernels.data.walk import read_walks
+from gaitkernels.support.files import check_new
+
+
+@dataclass(frozen=True)
+class EnergyImages:
+    """What `write_geis` wrote."""
+
+    out: Path
+    walks: int
+    images: int
+    dropped: Dropped
+
+    def __str__(self) -> str:
+        return self.dropped.after(f"Wrote {self.images:,} gait energy images of {self.walks:,} walks to {self.out}")
+
+
+def write_geis(
+    data: str | Path, out: str | Path, *, per_cycle: bool = False, size: int = 64, overwrite: bool = False
+) -> EnergyImages:
+    """Write `out/<subject>/<condition>/<view>/gei.png` for each walk, or `<first>-<last>-gei.png` for each cycle."""
+    out, dropped = check_new(out, overwrite), Dropped()
+    walks = images = 0
+    for walk, frames in read_walks(open_dataset(data, size=size, dropped=dropped), dropped, "Averaging"):
+        folder = out / walk.name
+        if ".." in Path(walk.name).parts or not folder.is_relative_to(out):
+            raise ValueError(f"The walk {walk.name!r} would be written outside {out}.")
+        ranges = cycle_ranges(frames) if per_cycle else [[0, len(frames)]]
+        for (start, stop), image in zip(ranges, functional.gei(torch.tensor(frames), ranges)):
+            name = f"{start:04}-{stop - 1:04}-gei.png" if per_cycle else "gei.png"
+            write_png(folder / name, (255 * image).round().byte().numpy())
+        walks, images = walks + 1, images + len(ranges)
+    return EnergyImages(out, walks, images, dropped)

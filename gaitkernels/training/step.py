@@ -1,0 +1,91 @@
+"""One optimiser step, in mixed precision, with no host synchronisation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from gaitkernels.distributed import process_count
+from gaitkernels.support.devices import autocast
+
+WARM_UP_STEPS = 3
+
+
+class Step:
+    """Minimises the sum of the losses that `objective` returns, with Adam.
+
+    Args:
+        graph: On a single GPU, replay the step as a CUDA graph. Shapes and the learning rate must then stay fixed.
+    """
+
+    def __init__(
+        self,
+        objective: nn.Module,
+        dtype: torch.dtype,
+        learning_rate: float,
+        weight_decay: float,
+        *,
+        graph: bool = False,
+    ) -> None:
+        self.device, self.dtype = next(objective.parameters()).device, dtype
+        graph = graph and self.device.type == "cuda" and process_count() == 1
+        self.objective = DistributedDataParallel(objective) if process_count() > 1 else objective
+        # Fused Adam skips an overflowed step on the device, so loss scaling never waits for the GPU.
+        self.optimizer = torch.optim.Adam(
+            objective.parameters(), learning_rate, weight_decay=weight_decay, fused=True, capturable=graph
+        )
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
+        self._run: Callable[..., Tensor] = _Graphed(self._step) if graph else self._step
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """Take a step, and return its losses on the device."""
+        return self._run(*inputs)
+
+    def _step(self, *inputs: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        with autocast(self.device, self.dtype):
+            losses = self.objective(*inputs)
+        self.scaler.scale(losses.sum()).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return losses.detach()
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"adam": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # Only the moments: Adam's other settings follow from the recipe and from this run's device.
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["adam"]})
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+class _Graphed:
+    """Runs `function` a few times as it is, so that it creates its state, and from then on as a CUDA graph."""
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self.function, self.calls = function, 0
+        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        self.calls += 1
+        if self.calls <= WARM_UP_STEPS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                output = self.function(*inputs)
+            self.stream.synchronize()
+            return output
+        if self.calls == WARM_UP_STEPS + 1:
+            self.inputs = [tensor.clone() for tensor in inputs]
+            # Thread-local, because the loader's thread pins memory meanwhile.
+            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
+                self.output = self.function(*self.inputs)
+        for static, tensor in zip(self.inputs, inputs):
+            static.copy_(tensor)
+        self.graph.replay()
+        return self.output.clone()
