@@ -14,8 +14,9 @@ from gaitkernels.support.text import progress
 from gaitkernels.training import train
 from gaitkernels.training.runs import Trained
 
+OUT = "gaitkernels-demo"
 SUBJECTS, STEPS = 20, 100
-TAKES, VIEWS, FRAMES = 2, (54, 90, 126), 45
+TAKES, VIEWS, FRAMES = 2, (18, 54, 90), 45
 SIZE = 32  # a quarter of the papers' pixels
 RECIPE: dict[str, Any] = {"batch_subjects": 4, "batch_walks": 2, "frames": 15, "learning_rate": 3e-4}
 
@@ -33,15 +34,13 @@ class Demo:
         )
 
 
-def demo(
-    out: str | Path = "gaitkernels-demo", *, subjects: int = SUBJECTS, steps: int = STEPS, device: str = "auto"
-) -> Demo:
+def demo(out: str | Path = OUT, *, steps: int = STEPS, device: str = "auto") -> Demo:
     """Draw synthetic walkers into the new folder `out`, then prepare, train, evaluate, embed and plot there."""
     out = Path(out)
     if out.exists() and any(out.iterdir()):
         raise FileExistsError(f"{out} is not empty; give the demo a new folder.")
     raw, data, embeddings = out / "silhouettes", out / "prepared", out / "embeddings.safetensors"
-    for subject, take, view in progress(list(product(range(subjects), range(TAKES), VIEWS)), "Drawing", unit="walk"):
+    for subject, take, view in progress(list(product(range(SUBJECTS), range(TAKES), VIEWS)), "Drawing", unit="walk"):
         for index, frame in enumerate(synthetic.walk(subject, FRAMES, view=view, seed=take)):
             write_png(raw / f"synthetic-{subject:02}/take-{take + 1}/{view:03}/{index:03}.png", frame)
     prepare(raw, data, size=SIZE)

@@ -26,6 +26,7 @@ _BY_DEPTH = {
     "subject/condition/view": f"{_SUBJECT}/{_CONDITION}/{_VIEW}",
 }
 LAYOUTS = {name: re.compile(f"/{end}$") for name, end in (_DATA_SETS | _BY_DEPTH).items()}
+_ANGLES = {f"{angle:03}" for step in (5, 18) for angle in range(0, 360, step)}
 
 EXAMPLES = """\
 The layouts understood are:
@@ -73,7 +74,7 @@ def _detect(root: Path, folders: list[str], depth: int) -> str:
             return layout
     folders = [folder for folder in folders if _depth(folder) == depth]
     below_root = depth - _depth(str(root))
-    if below_root >= 3 and all(re.fullmatch(r"\d\d\d", os.path.basename(f)) for f in folders):
+    if below_root >= 3 and all(os.path.basename(folder) in _ANGLES for folder in folders):
         return "subject/condition/view"
     # Folders that hold every walk only wrap the data, unless that would leave no subject.
     levels = max(depth - _depth(os.path.commonpath(folders)), min(below_root, 2), 1)

@@ -19,7 +19,7 @@ SPECK_RATE = 0.15
 
 
 @dataclass(frozen=True)
-class _Body:
+class Body:
     """Lengths as fractions of the walker's height, angles in radians."""
 
     period: float  # frames per cycle of two steps
@@ -33,7 +33,7 @@ class _Body:
     arm_swing: float
 
     @classmethod
-    def of(cls, subject: int) -> "_Body":
+    def of(cls, subject: int) -> "Body":
         draw = np.random.default_rng(subject).uniform
         return cls(
             period=draw(22, 30),
@@ -53,7 +53,7 @@ def _limb(start: Floats, length: float, angle: Floats | float) -> Floats:
     return start + length * np.stack(np.broadcast_arrays(np.sin(angle), np.cos(angle), 0), -1)
 
 
-def _pose(body: _Body, phase: Floats) -> list[Capsule]:
+def _pose(body: Body, phase: Floats) -> list[Capsule]:
     pelvis = np.zeros((len(phase), 3))
     neck = _limb(pelvis, 0.95 - body.leg - 2 * body.head, np.pi - body.lean)
     crown = _limb(neck, body.head + 0.02, np.pi - 2 * body.lean)
@@ -108,7 +108,7 @@ def walk(subject: int, frames: int, *, view: float = 90, seed: int = 0, size: in
     `view` is in degrees, 0 from the front and 90 from the side. `seed` picks the take: its
     starting phase, pace and noise.
     """
-    body = _Body.of(subject)
+    body = Body.of(subject)
     rng = np.random.default_rng([subject, seed, round(view) % 360])
     pace = rng.uniform(0.97, 1.03) / body.period
     phase = 2 * np.pi * (rng.random() + pace * np.arange(frames))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -54,9 +55,12 @@ def read_encoder(source: str | PathLike[str], size: int) -> tuple[dict[str, Any]
 def _fetch(source: str | PathLike[str], name: str) -> Path:
     if Path(source).is_dir():
         return Path(source, name)
+    # Only what has the form of a model's name is asked of the Hub.
+    if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        raise ValueError("there is no such folder")
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(str(source), name))
+    return Path(hf_hub_download(source, name))
 
 
 def _adapt(theirs: Mapping[str, Tensor], layers: int, grid: int) -> dict[str, Tensor]:

@@ -33,14 +33,14 @@ def plot_attention(
         weights = model.pool.attention(features[0])[0].cpu()  # type: ignore[operator]
     weights = weights * weights.size(1)  # 1 is then a row's even share
 
-    energy, branches = functional.gei(clip), model.config.branches
-    extent = (-0.5, energy.size(1) - 0.5, energy.size(0) - 0.5, -0.5)
+    energy, branches = functional.gei(clip).numpy(), model.config.branches
+    extent = (-0.5, energy.shape[1] - 0.5, energy.shape[0] - 0.5, -0.5)
     with figure_at(out, 2.4 * (1 + len(branches)) + 1, 4) as figure:
         walker, *panels = figure.subplots(1, 1 + len(branches))
         walker.imshow(energy, cmap="gray", vmin=0, vmax=1)
         walker.set_title(chosen.name)
         for panel, branch, own in zip(panels, branches, weights.chunk(len(branches))):
-            image = panel.imshow(own, cmap="magma", extent=extent, vmin=weights.min(), vmax=weights.max())
+            image = panel.imshow(own.numpy(), cmap="magma", extent=extent, vmin=weights.min(), vmax=weights.max())
             panel.contour(energy, [0.5], colors="cyan", linewidths=0.8)
             panel.set_title(f"WGeM, {branch} branch")
         for panel in (walker, *panels):

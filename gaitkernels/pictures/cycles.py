@@ -30,7 +30,7 @@ def plot_cycles(data: str | Path, out: str | Path, *, walk: str | None = None, o
         signal.set(title=f"Gait cycles of {chosen.name}: {found}", xlabel="Frame", ylabel="Width of the legs (pixels)")
         signal.set_ylim(bottom=0)
         for panel, image, (start, stop) in zip(np.ravel(lower.subplots(1, len(images))), images, cycles):
-            panel.imshow(image, cmap="gray", vmin=0, vmax=1)
+            panel.imshow(image.numpy(), cmap="gray", vmin=0, vmax=1)
             panel.set_title(f"Frames {start} to {stop - 1}")
             panel.set_axis_off()
     return Picture(out)

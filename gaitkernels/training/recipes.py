@@ -88,7 +88,11 @@ def read_settings(recipe: str | Path | None) -> dict[str, Any]:
         raise ValueError(
             f"The recipe {recipe} is not TOML in UTF-8, with lines such as `steps = 100`: {error}"
         ) from None
-    return {key.replace("-", "_"): value for key, value in settings.items()}
+    for key in [key for key in settings if "-" in key]:  # as the option is spelt
+        if key.replace("-", "_") in settings:
+            raise ValueError(f"The recipe {recipe} sets {key} twice.")
+        settings[key.replace("-", "_")] = settings.pop(key)
+    return settings
 
 
 def make_recipe(settings: Mapping[str, Any]) -> GaitFMRecipe | GaitViTRecipe:
