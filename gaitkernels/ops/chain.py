@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gaitkernels.ops.fpsl import fused, paths
 from gaitkernels.ops.fpsl.winograd import choose_tile
-from gaitkernels.ops.lma import frame_max, lma
+from gaitkernels.ops.lma import frame_max
 from gaitkernels.ops.registry import needs_grad
 from gaitkernels.reference.fpsl import Parts, check_fpsl
 from gaitkernels.reference.lma import check_window
@@ -69,11 +69,11 @@ def run_with_torch(chain: Chain, x: Tensor, input_needs_grad: bool) -> Tensor:
     """Layer by layer, but channels-last throughout, and with no gradient for the background."""
     for link in chain.links:
         heights = check_fpsl(x, link.weight, link.bias, link.parts)
+        check_window(link.window, x.size(2))
         x = paths.torch_fpsl(
             x, link.weight, link.bias, heights, link.negative_slope, _algorithm(link, input_needs_grad),
-            channels_last=True, dense_grad=input_needs_grad,
+            window=link.window, channels_last=True, dense_grad=input_needs_grad,
         )  # fmt: skip
-        x = lma(x, link.window) if link.window > 1 else x
         x = spatial_pool(x, link.pool) if link.pool > 1 else x
         x = frame_max(x) if link.collapse else x
     return torch.cat([run_with_torch(branch, x, input_needs_grad) for branch in chain.branches], -2) if chain.branches else x

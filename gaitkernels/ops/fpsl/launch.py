@@ -40,7 +40,7 @@ def _family(x: Tensor) -> str:
 def _frames_launch(x: Tensor, planes: Tensor, clips: Clips, form: Form) -> tuple[int, tiles.Block, dict[str, Any]]:
     """The programs, block and arguments that both directions between frames `x` and `planes` share."""
     area = x.size(3) * x.size(4)
-    block = tiles.block(_family(x), x.size(1), is_channels_last(x), elements_per_thread=8)
+    block = tiles.block(_family(x), x.size(1), is_channels_last(x))
     arguments = {"spans": clips.spans(x.device, form.tile), "frames": clips.frames, "slabs": planes.size(1)}
     arguments |= {"FORM": constants(form), "AREA": area, "BLOCK": constants(block), "num_warps": block.warps}
     return clips.count * cdiv(clips.frames, form.tile) * cdiv(area, block.rows), block, arguments
@@ -111,7 +111,7 @@ def _finish_launch(y: Tensor, out: Tensor, layer: Layer, backward: bool) -> tupl
     """The grid and arguments that both directions between a convolution's planes `y` and `out` share."""
     end = layer.ending(y.size(2), y.size(3), uses_tf32(y))
     channels_last = end.target is not None or is_channels_last(out)
-    block = tiles.block(_family(y), y.size(4), channels_last, elements_per_thread=8 if end.field_bits == 1 else 4)
+    block = tiles.block(_family(y), y.size(4), channels_last, end.window * end.pool**2)
     row_blocks = cdiv(end.area if backward else end.out_area, block.rows)
     return (layer.clip_count * row_blocks * cdiv(block.channels, block.columns),), {
         "spans": layer.clips.spans(y.device, layer.tile, layer.window, layer.next_tile or 1, end.step),

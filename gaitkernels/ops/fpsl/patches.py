@@ -15,10 +15,12 @@ BAND_ROWS = 16
 MIN_VALUES, MAX_VALUES = 2**19, 2**21
 # oneDNN generates code for each new shape, so widths come in steps.
 COLUMN_STEP = 2
+ALL = slice(None)
+Index = tuple[slice, ...]
 
 
 class Patch(NamedTuple):
-    """A region of the output, and the rows of its strip. `index` addresses a `[N, D, H, W, ...]` tensor."""
+    """A region of the output, and the rows of its strip. Its indices address `[N, C, D, H, W]`."""
 
     clips: slice
     frames: slice
@@ -27,26 +29,29 @@ class Patch(NamedTuple):
     strip: slice
 
     @property
-    def index(self) -> tuple[slice, ...]:
-        return self[:4]
+    def shape(self) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for span in self[:4])
 
     @property
     def halo(self) -> int:
         """Rows read above and below. A whole strip needs none, since the convolution pads it."""
         return int(self.rows != self.strip)
 
-    def source(self, frames: int) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-        """What the patch reads of clips of `frames` frames, and where that lies in its zero-padded window."""
-        first, top = self.frames.start - 1, self.rows.start - self.halo
+    def pooled(self, window: int) -> Index:
+        return self.clips, ALL, slice(self.frames.start // window, self.frames.stop // window), self.rows, self.columns
+
+    def source(self, frames: int, halo: int) -> tuple[Index, Index]:
+        """What the patch reads of clips of `frames` frames, and where that lies among its surrounding zeros."""
+        first, top = self.frames.start - 1, self.rows.start - halo
         times = slice(max(first, 0), min(self.frames.stop + 1, frames))
-        rows = slice(max(top, self.strip.start), min(self.rows.stop + self.halo, self.strip.stop))
-        within = (slice(None), slice(times.start - first, times.stop - first), slice(rows.start - top, rows.stop - top))
-        return (self.clips, times, rows, self.columns), within
+        rows = slice(max(top, self.strip.start), min(self.rows.stop + halo, self.strip.stop))
+        within = ALL, ALL, slice(times.start - first, times.stop - first), slice(rows.start - top, rows.stop - top)
+        return (self.clips, ALL, times, rows, self.columns), within
 
 
-def occupancy(x: Tensor) -> np.ndarray:
-    """`[N, D, H, W]`: whether any channel of `[N, C, D, H, W]` is non-zero. Faster than `any`, and NaN counts."""
-    return torch.logical_or(x.amax(1), x.amin(1)).numpy()
+def find_occupied(x: Tensor, out: Tensor) -> None:
+    """`[N, 1, D, H, W]`: whether any channel is non-zero or NaN. This is faster than `any`."""
+    torch.logical_or(x.amax(1, keepdim=True), x.amin(1, keepdim=True), out=out)
 
 
 def _split(start: int, stop: int, most: int, multiple: int = 1) -> list[slice]:
@@ -55,15 +60,15 @@ def _split(start: int, stop: int, most: int, multiple: int = 1) -> list[slice]:
     return [slice(*ends) for ends in pairwise([*range(start, stop, size), stop])]
 
 
-def patches(occupied: np.ndarray, strip: slice, channels: int, tile: int) -> Iterator[Patch]:
-    """Patches that cover every output of one strip that an occupied input reaches."""
-    clips, frames, _, width = occupied.shape
-    for rows in _split(strip.start, strip.stop, BAND_ROWS):
+def patches(occupied: np.ndarray, strips: list[slice], channels: int, tile: int, window: int) -> Iterator[Patch]:
+    """Patches of whole pooling windows, covering every output of `strips` that an occupied input reaches."""
+    clips, _, frames, _, width = occupied.shape
+    for strip, rows in ((strip, rows) for strip in strips for rows in _split(strip.start, strip.stop, BAND_ROWS)):
         frame_values = (rows.stop - rows.start) * width * channels
         for group in _split(0, clips, cdiv(MIN_VALUES, frames * frame_values)):
-            for times in _split(0, frames, MAX_VALUES // frame_values, tile):
-                patch = Patch(group, times, rows, slice(0, width), strip)
-                (columns,) = occupied[patch.source(frames)[0]].any((0, 1, 2)).nonzero()
+            for times in _split(0, frames // window * window, MAX_VALUES // frame_values, tile * window):
+                patch = Patch(group, times, rows, ALL, strip)
+                (columns,) = occupied[patch.source(frames, halo=1)[0]].any((0, 1, 2, 3)).nonzero()
                 if len(columns):
                     left, right = max(int(columns[0]) - 1, 0), min(int(columns[-1]) + 2, width)
                     size = min(cdiv(right - left, COLUMN_STEP) * COLUMN_STEP, width)
@@ -73,10 +78,10 @@ def patches(occupied: np.ndarray, strip: slice, channels: int, tile: int) -> Ite
 
 def reached(occupied: np.ndarray, patch: Patch) -> np.ndarray:
     """Which of a patch's outputs have anything but zeros in their 3x3x3 neighbourhood."""
-    source, (_, times, rows) = patch.source(occupied.shape[1])
-    clips, frames, height, width = occupied[patch.index].shape
-    near = np.zeros((clips, frames + 2, height + 2, width + 2), bool)
-    near[:, times, rows.start + 1 - patch.halo : rows.stop + 1 - patch.halo, 1:-1] = occupied[source]
-    near = near[:, :-2] | near[:, 1:-1] | near[:, 2:]
+    source, within = patch.source(occupied.shape[2], halo=1)
+    clips, frames, height, width = patch.shape
+    near = np.zeros((clips, 1, frames + 2, height + 2, width + 2), bool)
+    near[*within, 1:-1] = occupied[source]
     near = near[:, :, :-2] | near[:, :, 1:-1] | near[:, :, 2:]
+    near = near[..., :-2, :] | near[..., 1:-1, :] | near[..., 2:, :]
     return near[..., :-2] | near[..., 1:-1] | near[..., 2:]

@@ -1,11 +1,14 @@
 """Which form of FPSL applies to a call, and which is fastest."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from gaitkernels.ops.fpsl.grouped import grouped_fpsl
 from gaitkernels.ops.fpsl.portable import portable_fpsl
 from gaitkernels.ops.fpsl.winograd import F5, FORMS, Form
+from gaitkernels.ops.lma import lma
 from gaitkernels.ops.tensors import cdiv, dense
 from gaitkernels.reference.fpsl import Triple, fpsl, triple
 
@@ -56,15 +59,18 @@ def torch_fpsl(
     negative_slope: float | None,
     algorithm: str,
     *,
+    window: int = 1,
     channels_last: bool,
     dense_grad: bool,
 ) -> Tensor:
-    """The fastest 3x3x3 form made of PyTorch's own operators."""
+    """The fastest 3x3x3 form made of PyTorch's own operators, followed by LMA over `window` frames."""
+    convolve = partial(fpsl, parts=heights)
     if x.is_cpu and compute_dtype(x, weight) in (torch.float32, torch.float64):
         work = _flops(x, weight) // len(heights)
         pays = x.size(1) >= _WINOGRAD_CHANNELS and work >= _WINOGRAD_FLOPS and _saves(F5, x.size(2), 70)
         if algorithm == "winograd" or (algorithm == "auto" and x.dtype == torch.float32 and pays):
-            return portable_fpsl(x, weight, bias, heights, negative_slope, channels_last=channels_last, dense_grad=dense_grad)
+            return portable_fpsl(x, weight, bias, heights, negative_slope, window, channels_last, dense_grad)
         if work < _GROUPED_FLOPS and weight.size(0) > 2 and min(heights) == max(heights):
-            return dense(grouped_fpsl(x, weight, bias, negative_slope), channels_last)
-    return dense(fpsl(x, weight, bias, parts=heights, negative_slope=negative_slope), channels_last)
+            convolve = partial(grouped_fpsl)
+    y = dense(convolve(x, weight, bias, negative_slope=negative_slope), channels_last)
+    return lma(y, window) if window > 1 else y

@@ -74,7 +74,7 @@ _WEIGHT_GRAD = {
         (32, 32): WeightGradTile(32, 32, 32, 256, warps=4, stages=5, programs_per_multiprocessor=6),
         (32, 64): WeightGradTile(32, 64, 32, 256, warps=8, stages=5, programs_per_multiprocessor=6),
         (64, 64): WeightGradTile(32, 64, 64, 128, warps=4, stages=5, programs_per_multiprocessor=6),
-        (64, 128): WeightGradTile(32, 128, 64, 128, warps=8, stages=7, programs_per_multiprocessor=6),
+        (64, 128): WeightGradTile(32, 64, 64, 128, warps=4, stages=5, programs_per_multiprocessor=6),
         (128, 128): WeightGradTile(32, 128, 128, 0, warps=4, stages=7, programs_per_multiprocessor=8),
     },
 }
@@ -95,12 +95,13 @@ def convolve_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Convolv
         tile = ConvolveTile(1024, 256, 512, warps=4, stages=1)
     elif dtype == torch.float32 and not conv.tf32:
         tile = ConvolveTile(64, 64, 16, warps=4, stages=3, planes=1)
-    else:
-        tile = _CONVOLVE[family][_rounded(conv.ins), _rounded(conv.outs)]
-        tile = replace(tile, depth=tile.depth * 2 // dtype.itemsize)
-    if conv.ins % 8 and family != "interpreter":
+    elif conv.ins % 8:
         # Loads are narrow, so a large tile's addresses would not fit in registers.
         tile = ConvolveTile(64, 64, 32, warps=4, stages=2, planes=1)
+    elif conv.tf32:
+        tile = ConvolveTile(128, 128, 32, warps=4 if family == "hopper" else 8, stages=3, planes=1)
+    else:
+        tile = _CONVOLVE[family][_rounded(conv.ins), _rounded(conv.outs)]
     outs, depth = _fitted(tile.outs, conv.outs), _fitted(tile.depth, conv.form.taps * conv.ins)
     return replace(tile, outs=outs, depth=depth, planes=min(tile.planes, conv.form.planes))
 
@@ -121,12 +122,15 @@ def weight_grad_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Weig
 
 
 @cache
-def block(family: str, channels: int, channels_last: bool, elements_per_thread: int) -> Block:
+def block(family: str, channels: int, channels_last: bool, candidates: int = 1) -> Block:
+    """Loads are 16 bytes, unless pooling over `candidates` values would then run out of registers."""
+    elements_per_thread = 8 if candidates == 1 else 4 if candidates <= 4 else 2
     columns = min(power_of_two(channels), 128)
     if family == "interpreter":
         return Block(min(2**17 // columns, 1024), columns, 4, channels, channels_last)
     if channels_last:
         # One warp: it finds that its pixels are background without a barrier.
+        columns = min(columns, 32 * elements_per_thread)
         return Block(32 * elements_per_thread // columns, columns, 1, channels, True)
     # Planes and frames have different inner axes, so both sides of the block must fill memory sectors.
     columns = min(columns, 4 * elements_per_thread)

@@ -11,9 +11,7 @@ from torch import Tensor
 from gaitkernels.ops import hardware
 from gaitkernels.ops.constants import constants
 from gaitkernels.ops.tensors import dense, is_channels_last, power_of_two, present
-from gaitkernels.ops.wgem import kernels
-
-_VALUES_PER_WARP = 1024
+from gaitkernels.ops.wgem import MAX_CHANNELS, kernels
 
 
 @dataclass(frozen=True)
@@ -34,15 +32,12 @@ class Row:
 
 @cache
 def _row(family: str, channels: int, height: int, width: int, channels_last: bool, half: bool) -> Row:
-    """Few columns at a time: 44 then wastes 4 and not 20, and up to 128 channels reduce within one warp."""
+    """Few columns at a time, so that 44 wastes 4 and not 20. Channels-last, up to 1,024 channels take one warp."""
     padded = power_of_two(channels)
-    if family == "interpreter":
-        columns = 64
-    else:
-        # In a contiguous tensor, 16 columns fill a memory sector.
-        columns = max(_VALUES_PER_WARP // padded, min(1 if channels_last else 16, 8 * _VALUES_PER_WARP // padded), 1)
-    columns = min(columns, power_of_two(width))
-    return Row(channels, height, width, channels_last, half, padded, columns, max(columns * padded // _VALUES_PER_WARP, 1))
+    # A contiguous tensor needs 16 columns to fill a memory sector, and each thread holds more channels' statistics.
+    values_per_warp, least_columns = (1024, 1) if channels_last else (512, min(16, MAX_CHANNELS // padded))
+    columns = min(64 if family == "interpreter" else max(values_per_warp // padded, least_columns), power_of_two(width))
+    return Row(channels, height, width, channels_last, half, padded, columns, max(columns * padded // values_per_warp, 1))
 
 
 def _describe(x: Tensor) -> Row:
