@@ -1,0 +1,1 @@
+"""Benchmarks beside eager and compiled PyTorch: `pytest benchmarks/ --benchmark-only`."""

@@ -1,0 +1,102 @@
+"""The harness. A benchmark calls `measure` once, for one implementation of one case."""
+
+import json
+import math
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import machine, report
+
+ROWS = pytest.StashKey[list]()
+SECONDS_PER_CASE, SECONDS_PER_ROUND = 0.5, 0.01
+
+
+def pytest_addoption(parser):
+    parser.addoption("--silhouettes", metavar="DIR", help="use real frames instead of synthetic walkers")
+    parser.addoption("--results", default=".benchmarks/results.json", metavar="FILE", help="where to save the results")
+    parser.addoption("--extended", action="store_true", help="also run the slower benchmarks")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "extended: runs only with --extended")
+    config.stash[ROWS] = []
+
+
+def pytest_collection_modifyitems(config, items):
+    ours = [item for item in items if "measure" in item.fixturenames or item.get_closest_marker("extended")]
+    for item in ours:
+        item.add_marker(pytest.mark.benchmark(timer=machine.clock))
+    if not config.getoption("--extended", False):
+        slow = [item for item in ours if item.get_closest_marker("extended")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture(autouse=True)
+def _best_pytorch():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    torch.backends.cudnn.benchmark = True
+
+
+@pytest.fixture(scope="session")
+def clips(request):
+    """`clips(count, frames)` gives uint8 `[count, frames, 64, 44]` on the device."""
+    from gaitkernels.data import sample_clips, synthetic
+
+    folder = request.config.getoption("--silhouettes")
+
+    @cache
+    def load(count, frames):
+        return torch.from_numpy(sample_clips(folder, count, frames) if folder else synthetic.clips(count, frames))
+
+    return lambda count, frames: load(count, frames).to(machine.DEVICE)
+
+
+@pytest.fixture
+def measure(benchmark, request):
+    """Time `run`. The implementation "ours" is compared with the faster of those whose names are in `report.PEERS`.
+
+    `flops` counts the direct convolution's, and `traffic` the bytes that no implementation can avoid moving.
+    """
+
+    def record(case, implementation, run, *, flops=None, traffic=None, live=None):
+        run()
+        peak = machine.peak_bytes(run)
+        estimate = machine.seconds(run)
+        iterations = math.ceil(SECONDS_PER_ROUND / estimate)
+        rounds = max(3, round(SECONDS_PER_CASE / (estimate * iterations)))
+        benchmark.group = case
+        benchmark.pedantic(run, rounds=rounds, iterations=iterations)
+        if benchmark.stats is None:
+            return
+        seconds = benchmark.stats.stats.median
+        request.config.stash[ROWS].append(
+            {
+                "case": case,
+                "implementation": implementation,
+                "ms": seconds * 1e3,
+                "peak_mib": peak and peak / 2**20,
+                "tflop_per_s": flops and flops / seconds / 1e12,
+                "gb_per_s": traffic and traffic / seconds / 1e9,
+                "live": live,
+            }
+        )
+
+    return record
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter, config):
+    yield
+    if rows := config.stash[ROWS]:
+        data = "real silhouettes" if config.getoption("--silhouettes") else "synthetic walkers"
+        results = {**machine.describe(), "data": data, "ceilings": machine.ceilings(), "rows": rows}
+        path = Path(config.getoption("--results"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(results, indent=1) + "\n")
+        terminalreporter.section("speed-up over the fastest PyTorch")
+        terminalreporter.write_line(f"{report.table(results)}\n\nSaved to {path}")

@@ -1,0 +1,49 @@
+"""PyTorch at its best, and the calls that get timed."""
+
+import torch
+import torch.nn.functional as F
+
+from gaitkernels import reference
+from gaitkernels.ops.fpsl.grouped import grouped_fpsl
+
+
+class TextbookWGeM(reference.WGeM):
+    """The paper's formula as written. It can overflow, which the reference spends extra passes to avoid."""
+
+    def forward(self, x):
+        attention = F.conv2d(x, self.weight.to(x.dtype).view(1, -1, 1, 1)).softmax(-1, dtype=torch.float32)
+        return (attention * x.clamp(min=self.eps) ** self.p).mean(-1) ** (1 / self.p)
+
+
+class ViewLMA(reference.LMA):
+    """Compiles to faster code than `max_pool3d` does."""
+
+    def forward(self, x):
+        return x.unflatten(2, (-1, self.window)).max(3).values
+
+
+class GroupedFPSL(reference.FPSL):
+    def forward(self, x):
+        return grouped_fpsl(x, self.weight, self.bias, self.negative_slope)
+
+
+def plain_gei(frames):
+    return frames.mean(-3, dtype=torch.float32) / 255
+
+
+def with_channels_last_weights(module):
+    """`Module.to(memory_format=...)` passes over FPSL's six axes."""
+    for layer in module.modules():
+        if isinstance(layer, reference.FPSL):
+            layer.weight.data = layer.weight.data.movedim(2, -1).contiguous().movedim(-1, 2)
+    return module
+
+
+def forward(module, *inputs):
+    return torch.no_grad()(lambda: module(*inputs))
+
+
+def forward_and_backward(module, x):
+    x = x.detach().requires_grad_()
+    leaves, grad = [x, *module.parameters()], torch.randn_like(module(x))
+    return lambda: torch.autograd.grad(module(x), leaves, grad)
