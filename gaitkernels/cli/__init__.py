@@ -5,15 +5,15 @@ Each command is a module here with `add_arguments(parser)` and `run(arguments)`,
 """
 
 import argparse
+import io
 import json
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 
 from gaitkernels import __version__
-from gaitkernels.support.text import nearest, printable
+from gaitkernels.support.text import is_speaker, nearest, printable
 
 COMMANDS = {
     "prepare": "Align a tree of silhouette images into a prepared folder",
@@ -28,6 +28,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the terminal's encoding
     name, rest = _choose_command(sys.argv[1:] if argv is None else argv)
     command = import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(f"gaitkernels {name}", description=COMMANDS[name], allow_abbrev=False)
@@ -38,12 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_json = vars(arguments).pop("json")
     try:
         result = command.run(arguments)
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         print(printable(f"{parser.prog}: error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    if os.environ.get("RANK", "0") == "0":  # torchrun's other processes would only repeat it
+    if is_speaker():
         print(json.dumps(asdict(result), indent=2, default=str) if as_json else printable(str(result)))
     return 0
 

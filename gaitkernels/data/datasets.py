@@ -48,13 +48,15 @@ class Prepared:
     subjects: int
     walks: int
     frames: int
+    size: tuple[int, int]
     views: list[str]
     dropped: Dropped
 
     def __str__(self) -> str:
         return self.dropped.after(
-            f"Prepared {self.frames:,} frames in {self.walks:,} walks of {self.subjects:,} "
-            f"subjects in {self.out}\nLayout: {self.layout}. Views: {' '.join(self.views) or 'one'}"
+            f"Prepared {self.frames:,} frames of {self.size[0]} x {self.size[1]} in {self.out}\n"
+            f"Layout: {self.layout}. Subjects: {self.subjects:,}. Walks: {self.walks:,}. "
+            f"Views: {' '.join(self.views) or 'one'}"
         )
 
 
@@ -81,6 +83,7 @@ def prepare(
         subjects=len({walk.subject for walk in walks}),
         walks=len(walks),
         frames=sum(walk.shape[0] for walk in walks),
+        size=walks[0].shape[1:],
         views=distinct(walk.view for walk in walks if walk.view),
         dropped=dropped,
     )

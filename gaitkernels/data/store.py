@@ -9,16 +9,18 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.frames import Frames
 from gaitkernels.data.walk import Label, Walk, is_clutter
+from gaitkernels.support.files import flush_to_disk, replacing, sole_writer
 
 FORMAT, VERSION = "gaitkernels-walks", 1
 INDEX = "walks.json"
-_WRITTEN = re.compile(r"walks-[0-9a-f]{32}\.(u8|json)")
+_FRAME_FILE = re.compile(r"walks-[0-9a-f]{32}\.u8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,37 +73,36 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if is_store(folder):
         if not overwrite:
             raise FileExistsError(f"{folder} already holds prepared data; --overwrite replaces it.")
-    elif folder.exists() and not all(_WRITTEN.fullmatch(name) or is_clutter(name) for name in os.listdir(folder)):
+    elif folder.exists() and not all(_FRAME_FILE.fullmatch(name) or is_clutter(name) for name in os.listdir(folder)):
         raise FileExistsError(f"{folder} holds other files; give a new or empty folder.")
 
 
 def write_store(folder: Path, walks: Iterable[tuple[Label, Frames]], *, overwrite: bool = False) -> None:
     """Stream `walks` to disk. Until the index is renamed at the end, older data stays valid."""
     check_destination(folder, overwrite)
-    folder.mkdir(parents=True, exist_ok=True)
     frame_file = folder / f"walks-{uuid.uuid4().hex}.u8"
+    with sole_writer(folder):
+        try:
+            index = {"format": FORMAT, "version": VERSION, "frames": frame_file.name} | _write_frames(frame_file, walks)
+        except BaseException:
+            frame_file.unlink(missing_ok=True)
+            raise
+        with replacing(folder / INDEX) as partial:
+            partial.write_text(json.dumps(index))
+        for stale in folder.iterdir():
+            if _FRAME_FILE.fullmatch(stale.name) and stale != frame_file:
+                stale.unlink()
+
+
+def _write_frames(path: Path, walks: Iterable[tuple[Label, Frames]]) -> dict[str, Any]:
     rows = []
     shape: tuple[int, ...] = ()
-    try:
-        with frame_file.open("wb") as file:
-            for label, frames in walks:
-                shape = shape or frames.shape[1:]
-                if frames.shape[1:] != shape:
-                    raise ValueError(f"{label.name} has frames of {frames.shape[1:]}, earlier walks of {shape}.")
-                file.write(np.ascontiguousarray(frames).data)
-                rows.append((label.subject, label.condition, label.view, len(frames)))
-            file.flush()
-            os.fsync(file.fileno())
-        height, width = shape
-        index = {"format": FORMAT, "version": VERSION, "frames": frame_file.name}
-        with frame_file.with_suffix(".json").open("w") as text:
-            json.dump(index | {"height": height, "width": width, "walks": rows}, text)
-            text.flush()
-            os.fsync(text.fileno())
-    except BaseException:
-        frame_file.unlink(missing_ok=True)
-        raise
-    frame_file.with_suffix(".json").replace(folder / INDEX)
-    for stale in folder.iterdir():
-        if _WRITTEN.fullmatch(stale.name) and stale != frame_file:
-            stale.unlink()
+    with path.open("wb") as file:
+        for label, frames in walks:
+            shape = shape or frames.shape[1:]
+            if frames.shape[1:] != shape:
+                raise ValueError(f"{label.name} has frames of {frames.shape[1:]}, earlier walks of {shape}.")
+            file.write(np.ascontiguousarray(frames).data)
+            rows.append((label.subject, label.condition, label.view, len(frames)))
+    flush_to_disk(path)
+    return {"height": shape[0], "width": shape[1], "walks": rows}

@@ -33,8 +33,7 @@ def choose_protocol(
     """
     conditions = distinct(walk.condition for walk in walks)
     if not gallery and not probes:
-        published = {"casia-b": (CASIA_B_CONDITIONS, CASIA_B), "ou-mvlp": (OU_MVLP_CONDITIONS, OU_MVLP)}
-        for known, protocol in published.values():
+        for known, protocol in ((CASIA_B_CONDITIONS, CASIA_B), (OU_MVLP_CONDITIONS, OU_MVLP)):
             present = {name: own for name, own in protocol.probes.items() if set(own) & set(conditions)}
             if set(conditions) <= known and present and set(protocol.gallery) & set(conditions):
                 return Protocol(protocol.gallery, present)

@@ -1,8 +1,11 @@
 """Output files that never replace something by accident, or stand half written."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 def check_new(path: str | Path, overwrite: bool) -> Path:
@@ -19,6 +22,11 @@ def check_new_file(path: str | Path, overwrite: bool) -> Path:
     return check_new(path, overwrite)
 
 
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` if the block succeeds."""
@@ -26,6 +34,19 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".partial-{path.name}")
     try:
         yield partial
+        flush_to_disk(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Make `folder`, and keep other commands from writing there. The lock ends with the process, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise FileExistsError(f"Another command is writing to {folder}; give this one its own folder.") from None
+    with lock:
+        yield

@@ -1,6 +1,7 @@
 """Text for people: tables, progress bars, and names in errors."""
 
 import difflib
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -37,14 +38,18 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows)
 
 
+def is_speaker() -> bool:
+    """Of torchrun's processes only the first prints, since the others would repeat it."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> Any:
     """A tqdm bar on standard error, for work that lasts. A log file gets two lines a minute."""
     from tqdm import tqdm
 
     seconds = 0.5 if sys.stderr.isatty() else 30
-    return tqdm(
-        items, desc=description, delay=seconds, mininterval=seconds, maxinterval=2 * seconds, leave=False, **options
-    )
+    timing = {"delay": seconds, "mininterval": seconds, "maxinterval": 2 * seconds}
+    return tqdm(items, desc=description, leave=False, disable=not is_speaker(), **timing, **options)
 
 
 def percent(value: float | None) -> str:

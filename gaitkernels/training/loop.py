@@ -14,6 +14,7 @@ from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.distributed import process_count
 from gaitkernels.evaluation.recognizer import MODEL_FILE
 from gaitkernels.support.devices import choose_dtype
+from gaitkernels.support.files import sole_writer
 from gaitkernels.support.text import progress
 from gaitkernels.training.processes import rank, total
 from gaitkernels.training.recipes import Recipe
@@ -73,8 +74,10 @@ class Loop:
             if rank() == 0:
                 from torch.utils.tensorboard import SummaryWriter
 
+                stack.enter_context(sole_writer(self.out))
                 self.writer = stack.enter_context(SummaryWriter(str(self.out), purge_step=now.step + 1))
-            bar = stack.enter_context(progress(None, "Training", initial=now.step, total=task.steps, unit="step"))
+            title = f"{self.recipe.base} on {len(task.notes['train_subjects']):,} subjects"
+            bar = stack.enter_context(progress(None, title, initial=now.step, total=task.steps, unit="step"))
             if self.saved_step is None:
                 self._save_checkpoint()  # so that a run can be resumed however early it is stopped
             unread = []

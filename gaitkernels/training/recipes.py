@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
+from gaitkernels.data.alignment import MAX_SIZE
 from gaitkernels.models.gaitvit_pretrained import VIT_B32
 from gaitkernels.support.devices import Precision
 from gaitkernels.support.text import nearest
 
 _ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-MAX_BATCH = 4096
 
 
 class Recipe(BaseModel):
@@ -24,7 +24,7 @@ class Recipe(BaseModel):
     learning_rate: float = Field(1e-4, gt=0, description="Adam's rate")
     weight_decay: float = Field(0.0, ge=0, description="Adam's L2 penalty")
     label_smoothing: float = Field(0.0, ge=0, lt=1, description="of the cross-entropy")
-    crop: PositiveInt | None = Field(None, description="the middle columns that the model sees")
+    crop: PositiveInt | None = Field(None, le=MAX_SIZE, description="the middle columns that the model sees")
     precision: Precision = Field("auto", description="float32, float16 or bfloat16; auto is float16 on a GPU")
     seed: int = Field(0, ge=0, lt=2**63, description="of the first weights and the batches")
     checkpoint_every: PositiveInt = Field(5000, description="steps; one is also saved every ten minutes")
@@ -36,8 +36,8 @@ class GaitFMRecipe(Recipe):
     milestones: Annotated[list[PositiveInt], _ONE_OR_MANY] = Field(
         [70_000], description="steps after which the rate falls tenfold"
     )
-    batch_subjects: int = Field(8, ge=2, le=MAX_BATCH, description="subjects in a batch, over all processes")
-    batch_walks: int = Field(8, ge=1, le=MAX_BATCH, description="walks of each subject in a batch")
+    batch_subjects: int = Field(8, ge=2, le=1024, description="subjects in a batch, over all processes")
+    batch_walks: int = Field(8, ge=1, le=64, description="walks of each subject in a batch")
     frames: int = Field(30, ge=1, le=10_000, description="in a training clip")
     margin: float = Field(0.2, ge=0, description="of the triplet loss")
     variant: Literal["casia-b", "ou-mvlp"] = Field("casia-b", description="the network: casia-b or ou-mvlp")
@@ -53,7 +53,7 @@ class GaitFMRecipe(Recipe):
 
 class GaitViTRecipe(Recipe):
     pretrained: str = Field(VIT_B32, description="a ViT on the Hugging Face Hub or in a folder, or none")
-    batch: int = Field(32, ge=1, le=MAX_BATCH, description="images in a batch, over all processes")
+    batch: int = Field(32, ge=1, le=65_536, description="images in a batch, over all processes")
     epochs: PositiveInt = Field(1000, description="at most")
     patience: PositiveInt = Field(15, description="epochs with no better validation accuracy before stopping")
 
@@ -88,6 +88,8 @@ def read_settings(recipe: str | Path | None) -> dict[str, Any]:
         raise ValueError(
             f"The recipe {recipe} is not TOML in UTF-8, with lines such as `steps = 100`: {error}"
         ) from None
+    if not settings:
+        raise ValueError(f"The recipe {recipe} has no settings.")
     for key in [key for key in settings if "-" in key]:  # as the option is spelt
         if key.replace("-", "_") in settings:
             raise ValueError(f"The recipe {recipe} sets {key} twice.")

@@ -89,7 +89,11 @@ def train(
         loop = Loop(task, chosen, place, out)
         if saved:
             loop.restore(saved)
-        progress = loop.run(workers)
+        try:
+            progress = loop.run(workers)
+        except torch.OutOfMemoryError as error:
+            advice = "--chunk-size 32 trains the same in less" if isinstance(chosen, GaitFMRecipe) else "lower --batch"
+            raise MemoryError(f"The batch does not fit in the memory of {place}: {advice}.") from error
     subjects = len(task.notes["train_subjects"])
     return Trained(out / MODEL_FILE, chosen.model_dump(), subjects, progress, time.monotonic() - started, dropped)
 

@@ -33,9 +33,7 @@ class Step:
         graph = graph and self.device.type == "cuda" and process_count() == 1
         self.objective = DistributedDataParallel(objective) if process_count() > 1 else objective
         # Fused Adam skips an overflowed step on the device, so loss scaling never waits for the GPU.
-        self.optimizer = torch.optim.Adam(
-            objective.parameters(), learning_rate, weight_decay=weight_decay, fused=True, capturable=graph
-        )
+        self.optimizer = torch.optim.Adam(objective.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._run: Callable[..., Tensor] = _Graphed(self._step) if graph else self._step
 
@@ -48,6 +46,9 @@ class Step:
         with autocast(self.device, self.dtype):
             losses = self.objective(*inputs)
         self.scaler.scale(losses.sum()).backward()
+        # Adam warns if it is capturable outside a capture, and refuses the reverse.
+        capturing = self.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        self.optimizer.param_groups[0]["capturable"] = capturing
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return losses.detach()

@@ -162,9 +162,9 @@ def test_a_killed_run_keeps_the_old_data_and_can_be_run_again(tmp_path, tree):
     script += "gaitkernels.data.prepare(*sys.argv[1:], overwrite=True)"
     assert subprocess.run([sys.executable, "-c", script, tree, out], cwd=Path(__file__).parents[2]).returncode == 9
     np.testing.assert_array_equal(open_dataset(out)[0].frames, align(raw_frames()))
-    assert len(os.listdir(out)) == 3
+    assert len(list(out.glob("*.u8"))) == 2
     assert prepare(tree, out, overwrite=True).walks == 20
-    assert len(os.listdir(out)) == 2
+    assert len(list(out.glob("*.u8"))) == 1
 
 
 def test_a_newer_or_shortened_store_is_refused(tmp_path, tree):

@@ -102,6 +102,8 @@ def test_a_recipe_file_as_people_type_it(tmp_path):
         ('base = "casiab"', "The nearest is 'casia-b'"),
         ("steps = -1", "steps: Input should be greater than 0"),
         ("learning_rate = nan", "learning_rate"),
+        ("", "no settings"),
+        ("pooling = 'GeM'", "'gem'"),
         ("steps: 5", "not TOML"),
         ("resume = true", "no setting 'resume'"),
         ("batch-walks = 2\nbatch_walks = 3", "twice"),

@@ -8,6 +8,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -16,6 +17,7 @@ from gaitkernels import GaitViT
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.data import open_dataset, prepare
 from gaitkernels.evaluation import evaluate
+from gaitkernels.support.files import sole_writer
 from gaitkernels.training import loop, tasks, train
 from gaitkernels.training.batches import ClipBatches, CycleBatches
 from gaitkernels.training.recipes import make_recipe
@@ -116,6 +118,24 @@ def test_a_prepared_folder_with_spawned_workers_trains_as_the_tree_does(
     assert not torch.distributed.is_initialized()
 
 
+def test_two_commands_cannot_write_to_one_folder(tmp_path, tree, gaitfm_settings):
+    with sole_writer(tmp_path):
+        for write in (prepare, partial(train, **gaitfm_settings)):
+            with pytest.raises(FileExistsError, match="Another command"):
+                write(tree, tmp_path)
+    assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_a_run_that_ran_out_of_memory_starts_again_in_chunks(tmp_path, tree, gaitfm_settings, monkeypatch):
+    def exhaust(step, losses):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="--chunk-size"):
+        change_losses(patch, tasks.GaitFMLosses, exhaust)
+        train(tree, tmp_path, **gaitfm_settings)
+    assert train(tree, tmp_path, chunk_size=2, **gaitfm_settings).progress.step == 2
+
+
 def test_a_bad_pickle_is_reported_before_training(tmp_path, gaitfm_settings):
     data = write_opengait_tree(tmp_path / "data", ["ann", "bob"], ["a"], ["000"])
     broken = write_pickle(data, "ann/b/000", "text")
@@ -157,7 +177,9 @@ def test_endless_overflow_stops_the_run(tmp_path, tree, gaitvit_settings, monkey
 
 
 def test_gaitvit_learns_stops_early_and_keeps_its_best_weights(tmp_path, gaitvit_settings):
-    data = write_opengait_tree(tmp_path / "data", ["ann", "bob", "cy"], list("abcdefghij"), ["000"])
+    data = tmp_path / "data"
+    for subject, take in itertools.product(range(3), range(10)):
+        write_pickle(data, f"{subject}/{take}/000", np.random.default_rng(subject).random((1, 8, 8)) > 0.5)
     progress = train(data, tmp_path / "run", **gaitvit_settings | {"epochs": 200, "patience": 20}).progress
     assert (progress.best_accuracy, progress.step) == (100, progress.best_step + 20 * 4)
     train(data, tmp_path / "short", **gaitvit_settings | {"epochs": progress.best_step // 4, "patience": 20})
