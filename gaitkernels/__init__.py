@@ -1,6 +1,7 @@
 """Triton and CUDA kernels for silhouette gait recognition, behind drop-in `nn.Module`s."""
 
 from gaitkernels import functional, reference
+from gaitkernels.integrations import accelerate
 from gaitkernels.models import GaitFM, GaitViT
 from gaitkernels.nn import FPSL, GEI, LMA, Branches, FrameMax, GeM, SpatialPool, Stack, TripletLoss, WGeM
 from gaitkernels.ops.dispatch import backend
@@ -19,6 +20,7 @@ __all__ = [
     "Stack",
     "TripletLoss",
     "WGeM",
+    "accelerate",
     "backend",
     "functional",
     "reference",
