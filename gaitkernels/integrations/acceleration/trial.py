@@ -67,8 +67,8 @@ def compare(model: nn.Module, example: Sequence[Any], switch: Callable[[bool], N
     for name, error, limit in zip(("outputs", "gradients"), (output_error, gradient_error or 0), limits):
         if error > limit:
             raise RuntimeError(
-                f"on the example, the accelerated model's {name} differ by {error:.1e}, above the limit of {limit:.0e}. "
-                "The model is unchanged."
+                f"on the example, the accelerated model's {name} differ by {error:.1e}, "
+                f"above the limit of {limit:.0e}. The model is unchanged."
             )
     rounds = [(run(False).seconds, run(True).seconds) for _ in range(_ROUNDS - 1)]
     return Comparison(output_error, gradient_error, *map(min, zip(*rounds)))
@@ -125,7 +125,7 @@ def _same_random_numbers(gpus: set[torch.device]) -> Iterator[None]:
 
 @contextmanager
 def _scratch_state(model: nn.Module) -> Iterator[None]:
-    """Give every module copies of its tensors and containers. A deep copy would fail on a model that holds its loader."""
+    """Give every module copies of its tensors and containers. A model that holds a loader has no deep copy."""
     copies: dict[int, Tensor] = {}
 
     def scratch(value: Any) -> Any:

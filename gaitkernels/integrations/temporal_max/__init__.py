@@ -1,5 +1,6 @@
 """The maximum over windows of frames with any stride and padding, such as HSTL's windows of 5 at every third frame."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,9 +73,15 @@ def temporal_max(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
     channels_last = is_channels_last(x)
     if dispatch.use_kernels("LMA", obstacle, faster=x.is_cuda and x.numel() >= _GPU_VALUES):
         return SlidingMax.apply(x, Settings(window, stride, padding, x.size(2), channels_last, needs_grad(x)))[0]
-    if not x.is_cpu or channels_last:
+    if not x.is_cpu:
         return F.max_pool3d(x, (window, 1, 1), (stride, 1, 1), (padding, 0, 0))
-    # A CPU vectorises pooling only across the channels of a channels-last image, so each frame's pixels pose as those.
-    images = x.contiguous().view(-1, x.size(2), 1, x.size(3) * x.size(4)).permute(0, 3, 1, 2)
+    if channels_last:
+        return _on_cpu(x.movedim(1, -1), 1, window, stride, padding).movedim(-1, 1)
+    return _on_cpu(x, 2, window, stride, padding)
+
+
+def _on_cpu(x: Tensor, time: int, window: int, stride: int, padding: int) -> Tensor:
+    """A CPU vectorises pooling only across the channels of a channels-last image, so each frame poses as those."""
+    images = x.contiguous().view(math.prod(x.shape[:time]), x.size(time), 1, -1).permute(0, 3, 1, 2)
     pooled = F.max_pool2d(images, (window, 1), (stride, 1), (padding, 0))
-    return pooled.permute(0, 2, 3, 1).reshape(*x.shape[:2], -1, *x.shape[3:])
+    return pooled.permute(0, 2, 3, 1).reshape(*x.shape[:time], -1, *x.shape[time + 1 :])
