@@ -65,7 +65,7 @@ def torch_fpsl(
 ) -> Tensor:
     """The fastest 3x3x3 form made of PyTorch's own operators, followed by LMA over `window` frames."""
     convolve = partial(fpsl, parts=heights)
-    if x.is_cpu and compute_dtype(x, weight) in (torch.float32, torch.float64):
+    if x.is_cpu and not torch.compiler.is_exporting() and compute_dtype(x, weight) in (torch.float32, torch.float64):
         work = _flops(x, weight) // len(heights)
         pays = x.size(1) >= _WINOGRAD_CHANNELS and work >= _WINOGRAD_FLOPS and _saves(F5, x.size(2), 70)
         if algorithm == "winograd" or (algorithm == "auto" and x.dtype == torch.float32 and pays):
