@@ -16,6 +16,7 @@ from gaitkernels import __version__
 from gaitkernels.support.text import is_speaker, nearest, printable
 
 COMMANDS = {
+    "doctor": "Show versions, which path each operator takes and why, and check its results",
     "prepare": "Align a tree of silhouette images into a prepared folder",
     "train": "Train GaitFM or Gait-ViT",
     "evaluate": "Rank-1 tables by view for GaitFM, or closed-set accuracy for Gait-ViT",
@@ -23,6 +24,7 @@ COMMANDS = {
     "identify": "Rank who in a gallery each walk resembles",
     "gei": "Write gait energy images, per walk or per gait cycle",
     "plot": "Draw WGeM's weights, a t-SNE of embeddings, or a walk's gait cycles",
+    "export": "Write a model in standard operators, for ONNX or torch.export",
     "demo": "Run the whole workflow on synthetic walkers, with no data and no network",
 }
 

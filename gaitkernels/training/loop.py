@@ -58,18 +58,21 @@ class Loop:
         self.progress = Progress(**saved.extras["progress"])
         self.saved_step = self.progress.step
 
-    def run(self, workers: int) -> Progress:
-        if self._finished():
-            return self.progress
-        task, now = self.task, self.progress
-        loader = DataLoader(
-            task.batches,
+    def loader(self, workers: int) -> DataLoader[tuple[Tensor, ...]]:
+        """The batches of the steps that are left."""
+        return DataLoader(
+            self.task.batches,
             batch_size=None,
-            sampler=range(now.step, task.steps),
+            sampler=range(self.progress.step, self.task.steps),
             num_workers=workers,
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # leaves the caller's random state alone
         )
+
+    def run(self, workers: int) -> Progress:
+        if self._finished():
+            return self.progress
+        task, now = self.task, self.progress
         with ExitStack() as stack:
             if rank() == 0:
                 from torch.utils.tensorboard import SummaryWriter
@@ -81,7 +84,7 @@ class Loop:
             if self.saved_step is None:
                 self._save_checkpoint()  # so that a run can be resumed however early it is stopped
             unread = []
-            for batch in loader:
+            for batch in self.loader(workers):
                 self.step.set_learning_rate(self._learning_rate())
                 unread.append(self.step(*task.inputs(*batch)))
                 now.step += 1
