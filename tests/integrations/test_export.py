@@ -30,9 +30,9 @@ def assert_portable(path):
     assert str(Path(gaitkernels.__file__).parent).encode() not in path.read_bytes()
 
 
-@pytest.mark.parametrize("variant", ["casia-b", "ou-mvlp"])
-def test_gaitfm_in_onnxruntime_at_any_size(variant, tmp_path, strict):
-    model = GaitFM(variant, 3, height=16)
+@pytest.mark.parametrize(("variant", "parts"), [("casia-b", 8), ("ou-mvlp", 2)])
+def test_gaitfm_in_onnxruntime_at_any_size(variant, parts, tmp_path, strict):
+    model = GaitFM(variant, 3, height=16, parts=parts)
     # Running statistics that are not the initial ones, and embeddings of a trained model's size.
     model.norm.momentum = 1.0
     model(torch.rand(4, 3, 16, WIDTH))
@@ -55,7 +55,7 @@ def test_gaitvit_in_onnxruntime(tmp_path):
 
 
 def test_gaitfm_as_a_saved_program_and_the_model_is_unchanged(tmp_path):
-    model = GaitFM(classes=3, height=8, chunk_size=1)
+    model = GaitFM(classes=3, height=8, parts=2, chunk_size=1)
     random_state = torch.get_rng_state()
     export(model, tmp_path / "model.pt2", width=WIDTH)
     assert model.training
@@ -77,8 +77,8 @@ def test_gaitvit_as_a_program():
 def test_torch_export_takes_gaitfm_itself():
     model, dynamic = GaitFM(classes=3, height=8).eval(), dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
     program = torch.export.export(model, (torch.rand(2, 30, 8, WIDTH),), dynamic_shapes=(dynamic,)).module()
-    clips = torch.rand(3, 17, 8, WIDTH)
-    assert_close(program(clips), model(clips), 1e-4)
+    for clips in (torch.rand(1, 17, 8, WIDTH), torch.rand(3, 90, 8, WIDTH)):
+        assert_close(program(clips), model(clips), 1e-4)
 
 
 @pytest.mark.parametrize(("name", "message"), [("taken.onnx", "already exists"), ("model.txt", "suffix")])

@@ -163,6 +163,7 @@ EDITS = {
     "a counter": (counts_calls, "global"),
     "a hidden branch": (hides_a_branch, "try"),
     "a changed input": (changes_its_input, "in place"),
+    "a fault": (lambda self, x: self.missing(x), "cannot be followed"),
     "two results": (lambda self, x: (self.joined(x), x), "one tensor"),
     "strips upside down": (
         lambda self, x: torch.cat([self.convs[0](s) for s in x.chunk(2, 3)[::-1]], 3),
@@ -218,6 +219,7 @@ def test_near_misses_of_gem_are_left(forward):
         (nn.MaxPool3d((3, 1, 1), ceil_mode=True), "ceil_mode"),
         (nn.MaxPool3d((3, 1, 1), return_indices=True), "return_indices"),
         (nn.BatchNorm3d(4), "no kernel"),
+        (torch.fx.symbolic_trace(conv(4, 4)), "being saved"),
         (FPSL(4, 4), "already"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 ORIGINAL = "_gaitkernels_original"
 
 
-def original_class(module: nn.Module) -> type[nn.Module]:
+def original_class(module: nn.Module) -> type:
     kind = type(module)
     return kind.__dict__.get(ORIGINAL, kind)
 
@@ -30,7 +30,7 @@ def is_plain_tensor(value: object) -> bool:
 class Assumptions:
     """It holds names and no modules, so that it serves DataParallel's replicas as well."""
 
-    kind: type[nn.Module]
+    kind: type
     values: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     methods: dict[str, Any] = field(default_factory=dict)

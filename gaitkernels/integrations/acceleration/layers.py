@@ -38,6 +38,8 @@ def has_3d_layers(module: nn.Module) -> bool:
 
 def plan_for(module: nn.Module) -> Plan:
     """Raises `Unsure`, with the reason found for the likelier rank."""
+    if original_class(module).__reduce__ is not object.__reduce__:
+        raise Unsure("its class has its own way of being saved, which a subclass would break")
     doubts = []
     for rank in (5, 4) if has_3d_layers(module) else (4, 5):
         try:
@@ -91,10 +93,10 @@ class _Accelerated(nn.Module):
 
 
 @cache
-def _accelerated_class(original: type[nn.Module]) -> type[nn.Module]:
+def _accelerated_class(original: type) -> type[nn.Module]:
     # The name stays, because initialisers and freezers often choose layers by it.
     return type(original.__name__, (_Accelerated, original), {ORIGINAL: original, "__doc__": original.__doc__})
 
 
-def _blank(original: type[nn.Module]) -> nn.Module:
+def _blank(original: type) -> nn.Module:
     return object.__new__(_accelerated_class(original))

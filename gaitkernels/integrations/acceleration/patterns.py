@@ -36,7 +36,7 @@ def _convolution(term: Any) -> tuple[Convolution, Any] | None:
 
 
 def _by_strips(strips: tuple[Any, ...]) -> tuple[Convolution, Any] | None:
-    found = [each for strip in strips if (each := _convolution(strip))]
+    found = list(filter(None, map(_convolution, strips)))
     if len(found) != len(strips) or found[0][1][0] != "strip":
         return None
     _, source, parts, _ = found[0][1]

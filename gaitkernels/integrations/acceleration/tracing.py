@@ -32,7 +32,9 @@ def trace(module: nn.Module, rank: int) -> tuple[Term, Assumptions]:
     assumptions = Assumptions(original_class(module))
     try:
         output = _StandIn(module, (), assumptions).forward(Symbol(rank, *INPUT))
-    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, AssertionError, RuntimeError) as error:
+    except Unsure:
+        raise
+    except Exception as error:
         raise Unsure(f"its forward cannot be followed from one tensor of {rank} dimensions") from error
     if not isinstance(output, Symbol):
         raise Unsure("its forward does not return one tensor")
@@ -57,10 +59,10 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 def _confined(function: FunctionType) -> Callable[..., Any]:
     """`function` with stand-ins for its globals."""
     if function.__closure__:
-        raise Unsure(f"{function.__name__} is decorated, calls super() or uses an enclosing function's variables")
+        raise Unsure(f"its {function.__name__} is decorated, calls super() or uses an enclosing function's variables")
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     if not all(_is_data(default, (tuple,)) for default in defaults):
-        raise Unsure(f"{function.__name__} has a default argument that can change")
+        raise Unsure(f"its {function.__name__} has a default argument that can change")
     for instruction in _instructions(function.__code__):
         if instruction.opname in _ESCAPES:
             raise Unsure(f"its forward {_ESCAPES[instruction.opname]}")
