@@ -47,7 +47,9 @@ class BuildWithNvcc(build_ext):
             plan.rule("compile", ninja.escape(f'"{nvcc}" {" ".join(flags)}') + " -c $in -o $out")
             plan.rule("link", ninja.escape(f'"{nvcc}" -shared -cudart=static') + " $in -o $out")
             for output, source in objects.items():
-                plan.build(output, "compile", source, implicit=[str(Path(name).resolve()) for name in extension.depends])
+                plan.build(
+                    output, "compile", source, implicit=[str(Path(name).resolve()) for name in extension.depends]
+                )
             plan.build(str(target), "link", list(objects))
         if subprocess.run([sys.executable, "-m", "ninja", "-C", work]).returncode != 0:
             raise CompileError("nvcc failed; see its output above")

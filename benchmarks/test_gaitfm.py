@@ -68,7 +68,9 @@ STEPS = [
 def test_training_step(measure, clips, variant, count, dtype, background, implementation):
     batch = clips(count if ON_GPU else 4, 30).clamp(min=0 if background else 1)
     case = f"GaitFM {variant} step, {len(batch)} x 30"
-    case += ("" if dtype == DTYPE else f", {str(dtype).removeprefix('torch.')}") + ("" if background else ", no background")
+    case += ("" if dtype == DTYPE else f", {str(dtype).removeprefix('torch.')}") + (
+        "" if background else ", no background"
+    )
     step = training_step(build(implementation, variant), batch, dtype)
     measure(case, implementation, step, live=live_fraction(batch, variant))
 

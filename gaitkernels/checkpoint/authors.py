@@ -33,7 +33,9 @@ def _convolutions(variant: str) -> Iterator[tuple[str, list[str]]]:
 
 def from_authors(theirs: Mapping[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The arguments of `GaitFM` and its state_dict, from the authors' state_dict."""
-    left = {name.removeprefix("module."): tensor for name, tensor in theirs.items()}
+    if not isinstance(theirs, Mapping):
+        raise ValueError(f"its model is a {type(theirs).__name__}, not a state_dict")
+    left = {str(name).removeprefix("module."): tensor for name, tensor in theirs.items()}
     variant = "ou-mvlp" if "conv3d3.2.conv3d.weight" in left else "casia-b"
     try:
         state = {ours: torch.stack([left.pop(name) for name in names]) for ours, names in _convolutions(variant)}

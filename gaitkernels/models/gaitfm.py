@@ -1,5 +1,8 @@
 """GaitFM on the fused backbone."""
 
+from types import ModuleType
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint as recompute
@@ -11,7 +14,7 @@ from gaitkernels.ops.dispatch import backend, forced_backend
 class GaitFM(reference.GaitFM):
     __doc__ = reference.GaitFM.__doc__
 
-    layers = nn
+    layers: ClassVar[ModuleType] = nn
 
     def _recomputed(self, clips: Tensor, lengths: list[int] | None) -> Tensor:
         if torch.compiler.is_compiling():

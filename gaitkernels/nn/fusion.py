@@ -43,7 +43,8 @@ def _absorb(link: Link, layer: nn.Module) -> Link | None:
 
 def as_chain(layers: Iterable[nn.Module], stack: type[nn.Module]) -> Chain | None:
     """The layers as a chain, or None if any of them does not fit. Nested layers of class `stack` are opened."""
-    flat, links = _flatten(layers, stack), list[Link]()
+    flat = _flatten(layers, stack)
+    links: list[Link] = []
     for i, layer in enumerate(flat):
         is_open = not (links and links[-1].collapse)
         if is_open and isinstance(layer, FPSL) and _is_plain(layer, FPSL):
@@ -55,7 +56,8 @@ def as_chain(layers: Iterable[nn.Module], stack: type[nn.Module]) -> Chain | Non
             after = flat[i + 1 :]
             if not all(_is_plain(later, FrameMax) for later in after):
                 return None
-            branches = [chain for branch in layer if (chain := as_chain([branch, *after], stack)) is not None]
+            chains = [as_chain([branch, *after], stack) for branch in layer]
+            branches = [chain for chain in chains if chain is not None]
             return Chain(links, branches) if 0 < len(branches) == len(layer) else None
         elif links and (absorbed := _absorb(links[-1], layer)) is not None:
             links[-1] = absorbed

@@ -15,8 +15,8 @@ class Stack(reference.Stack):
     """Layers in sequence over clips `[N, C, D, H, W]`, fused, with the background skipped.
 
     A stack is fused if it is made of 3x3x3 `FPSL`s, each followed by at most an `LMA` and then a `SpatialPool`, and
-    ends there, in `FrameMax`, or in `Branches` of such stacks. Its output is then channels-last. Any other stack, or one
-    whose layers have hooks, calls its layers one by one.
+    ends there, in `FrameMax`, or in `Branches` of such stacks. Its output is then channels-last. Any other stack, or
+    one whose layers have hooks, calls its layers one by one.
 
     With `lengths`, each clip gives what it gives alone, whatever its padding holds. An output that still has frames is
     as long as the longest clip's, with zeros after the shorter ones.

@@ -44,7 +44,9 @@ def _algorithm(link: Link, input_needs_grad: bool) -> str:
 
 def _input_tile(chain: Chain, dtype: torch.dtype, input_needs_grad: bool) -> int:
     """The form that a chain reads, or 0 if it is empty. Branches share one input, so the most exact form wins."""
-    tiles = [choose_tile(_algorithm(link, input_needs_grad), link.weight.size(2), dtype) for link in chain.first_links()]
+    tiles = [
+        choose_tile(_algorithm(link, input_needs_grad), link.weight.size(2), dtype) for link in chain.first_links()
+    ]
     return min(tiles) if tiles else 0
 
 
@@ -76,4 +78,8 @@ def run_with_torch(chain: Chain, x: Tensor, input_needs_grad: bool) -> Tensor:
         )  # fmt: skip
         x = spatial_pool(x, link.pool) if link.pool > 1 else x
         x = frame_max(x) if link.collapse else x
-    return torch.cat([run_with_torch(branch, x, input_needs_grad) for branch in chain.branches], -2) if chain.branches else x
+    return (
+        torch.cat([run_with_torch(branch, x, input_needs_grad) for branch in chain.branches], -2)
+        if chain.branches
+        else x
+    )

@@ -16,9 +16,9 @@ class _Constants:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._bundle, name)
-        if is_dataclass(value):
-            return tl.constexpr(constants(value))
-        return tl.constexpr(value) if isinstance(value, int) else value
+        if isinstance(value, int):
+            return tl.constexpr(value)
+        return tl.constexpr(_Constants(value)) if is_dataclass(value) else value
 
     def __repr__(self) -> str:
         return repr(self._bundle)

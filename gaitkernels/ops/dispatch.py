@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
-from torch import Tensor
 
 from gaitkernels.reference.checks import check_choice
 

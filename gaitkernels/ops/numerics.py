@@ -33,8 +33,11 @@ def store_float(pointers, values, mask, TF32: tl.constexpr = False):
 @triton.jit
 def dot(a, b, total, TF32: tl.constexpr):
     if INTERPRETED:
-        a, b = a.to(tl.float32), b.to(tl.float32)  # it would multiply bfloat16's bit patterns
-    return tl.dot(a, b, total, input_precision="tf32" if TF32 else "ieee")
+        # It would multiply bfloat16's bit patterns, and in float32 give equal rows unequal sums.
+        a, b = a.to(tl.float32).to(tl.float64), b.to(tl.float32).to(tl.float64)
+        return total + tl.dot(a, b, input_precision="ieee", out_dtype=tl.float64).to(tl.float32)
+    else:
+        return tl.dot(a, b, total, input_precision="tf32" if TF32 else "ieee")
 
 
 @triton.jit

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, get_type_hints
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 _SCHEMA_TYPES = {
     Tensor: "Tensor",
@@ -42,7 +41,7 @@ class Operator:
         cls._register(name)
         methods = {
             "forward": staticmethod(cls._forward),
-            "backward": staticmethod(once_differentiable(lambda ctx, grad, *_: (*cls._backward(ctx, grad), None))),
+            "backward": staticmethod(lambda ctx, grad, *_: (*cls._backward(ctx, grad, release=True), None)),
         }
         cls._eager = type(cls.__name__, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
 
@@ -74,10 +73,16 @@ class Operator:
         ctx.settings, ctx.tensor_count = args[-1], len(args) - 1
 
     @classmethod
-    def _backward(cls, ctx: Any, grad: Tensor | None) -> Sequence[Tensor | None]:
+    def _backward(cls, ctx: Any, grad: Tensor | None, release: bool = False) -> Sequence[Tensor | None]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("the kernels have no second derivatives (create_graph=True); use gaitkernels.reference")
         if grad is None:
             return [None] * ctx.tensor_count
-        return cls.backward(grad, ctx.saved_tensors, ctx.needs_input_grad[: ctx.tensor_count], ctx.settings)
+        kept = list(ctx.saved_tensors)
+        if release:
+            # Unless the graph is retained, `backward` can now free a tensor early by removing it from the list.
+            ctx.maybe_clear_saved_tensors()
+        return cls.backward(grad, kept, ctx.needs_input_grad[: ctx.tensor_count], ctx.settings)
 
     @classmethod
     def _register(cls, name: str) -> None:

@@ -20,7 +20,7 @@ def _distances(points: Tensor) -> Tensor:
 
 
 def triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 0.2) -> Tensor:
-    """For embeddings `[N, C, strips]`: per strip, the mean of the non-zero hinges over all triplets; then their mean."""
+    """For embeddings `[N, C, strips]`: the mean over strips of the mean non-zero hinge over all triplets."""
     check_triplet(embeddings, labels)
     points = embeddings.permute(2, 0, 1).to(torch.float64, memory_format=torch.contiguous_format)
     distances, same = _distances(points), labels[:, None] == labels

@@ -57,7 +57,7 @@ class Stack(nn.Sequential):
             return self._run(x)
         outputs = [self._run(clip[:, :, :length]) for clip, length in zip(x.split(1), lengths)]
         if outputs[0].dim() == 5:
-            longest = max([output.size(2) for output in outputs])  # noqa: C419 (torch.compile wants a list)
+            longest = max([output.size(2) for output in outputs])
             outputs = [F.pad(output, (0, 0, 0, 0, 0, longest - output.size(2))) for output in outputs]
         return torch.cat(outputs)
 

@@ -1,11 +1,11 @@
 """Calls that between them reach every launch configuration."""
 
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 
 import torch
 
-from gaitkernels import FPSL, LMA, FrameMax, GaitFM, GeM, WGeM
+from gaitkernels import FPSL, LMA, FrameMax, GaitFM, GeM, SpatialPool, Stack, WGeM
 
 HALF, BFLOAT, FLOAT = torch.float16, torch.bfloat16, torch.float32
 LAYOUTS = (torch.contiguous_format, torch.channels_last_3d)
@@ -24,10 +24,10 @@ def gaitfm(variant, dtype, lengths=None):
     step(GaitFM(variant).backbone.to(dtype), torch.empty(2, 1, 6, 64, 44, dtype=dtype), lengths)
 
 
-def tile_table(dtype):
-    """Each layer also compiles its mirror image, as its input gradient."""
-    for ins, outs in ((32, 32), (32, 64), (32, 128), (64, 64), (64, 128), (128, 128)):
-        step(FPSL(ins, outs).to(dtype), features(ins, dtype))
+def tile_table(dtype, *channels):
+    """Each layer also compiles its mirror image, as its input gradient. In a stack, few other kernels are needed."""
+    stack = Stack(*[FPSL(ins, outs, algorithm="winograd") for ins, outs in pairwise(channels)], LMA(), FrameMax())
+    step(stack.to(dtype), features(channels[0], dtype))
 
 
 def strict_float32():
@@ -39,10 +39,12 @@ def odd_convolutions():
     step(FPSL(3, 5, parts=[10, 6], bias=True).half(), features(3, HALF, torch.contiguous_format))
     step(FPSL(48, 512, shared=True, negative_slope=None).half(), features(48, HALF, torch.contiguous_format))
     step(FPSL(128, 128, algorithm="direct").half(), features(128, HALF))
+    layers = FPSL(8, 8, bias=True), LMA(2), SpatialPool(), FPSL(8, 8, algorithm="direct"), FrameMax()
+    step(Stack(*layers).half(), features(8, HALF, frames=8).detach())
 
 
 def pooling():
-    for dtype, layout in product((HALF, BFLOAT, FLOAT), LAYOUTS):
+    for dtype, layout in [*product((HALF, FLOAT), LAYOUTS), (BFLOAT, LAYOUTS[1])]:
         x = features(128, dtype, layout)
         step(LMA(), x)
         step(FrameMax(), x, [4])
@@ -63,10 +65,10 @@ def many_sizes(count):
 
 WORKLOADS = {
     "casia-b": partial(gaitfm, "casia-b", HALF),
-    "casia-b bfloat16": partial(gaitfm, "casia-b", BFLOAT),
     "ou-mvlp with lengths": partial(gaitfm, "ou-mvlp", HALF, [6, 3]),
-    "tiles float16": partial(tile_table, HALF),
-    "tiles tf32": partial(tile_table, FLOAT),
+    "tiles float16": partial(tile_table, HALF, 32, 32, 64, 64, 128, 128, 32, 128),
+    "tiles bfloat16": partial(tile_table, BFLOAT, 32, 64, 128),
+    "tiles tf32": partial(tile_table, FLOAT, 32, 32, 64, 64, 128, 128),
     "strict float32": strict_float32,
     "odd convolutions": odd_convolutions,
     "pooling": pooling,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gaitkernels.ops.fpsl.layer import Clips, Layer
+from gaitkernels.ops.fpsl.layer import Clips, Layer, Table
 from gaitkernels.ops.fpsl.shapes import Strips
 from gaitkernels.ops.fpsl.winograd import FORMS
 from gaitkernels.ops.registry import Operator, needs_grad
@@ -29,7 +29,8 @@ class Planes(NamedTuple):
     dense_grad: bool
 
 
-def _empty_planes(like: Tensor, tile: int, slabs: int, height: int, width: int, channels: int) -> Tensor:
+def _empty_planes(like: Tensor, tile: int, images: Sequence[int], channels: int) -> Tensor:
+    slabs, height, width = images
     if slabs * height * width > MAX_INDEX or height * width * channels > MAX_INDEX:
         raise ValueError(
             f"the input is too large: at most {MAX_INDEX} pixels over all time tiles and as many values in a frame, "
@@ -55,7 +56,7 @@ class Entry(NamedTuple):
 class ToPlanes(Operator, name="frames_to_planes"):
     @staticmethod
     def allocate(x: Tensor, settings: Entry) -> tuple[Tensor, ...]:
-        planes = _empty_planes(x, settings.tile, settings.clips.slabs(settings.tile), x.size(3), x.size(4), x.size(1))
+        planes = _empty_planes(x, settings.tile, (settings.clips.slabs(settings.tile), *x.shape[3:]), x.size(1))
         return planes, x.new_empty(planes.shape[1:4], dtype=torch.int16)
 
     @staticmethod
@@ -78,7 +79,9 @@ class ToPlanesBackward(Operator, name="frames_to_planes_backward"):
     @staticmethod
     def allocate(d_planes: Tensor, settings: Entry) -> tuple[Tensor, ...]:
         *_, height, width, channels = d_planes.shape
-        return (empty(d_planes, (settings.clip_count, channels, settings.frames, height, width), settings.channels_last),)
+        return (
+            empty(d_planes, (settings.clip_count, channels, settings.frames, height, width), settings.channels_last),
+        )
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], d_planes: Tensor, settings: Entry) -> None:
@@ -91,19 +94,28 @@ def _empty_table(occupancy: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     return occupancy.new_empty(occupancy.numel(), dtype=torch.int64), occupancy.new_empty(groups, 2, dtype=torch.int32)
 
 
+def _table(entries: Tensor, segments: Tensor, planes: Tensor, layer: Layer) -> Table:
+    return Table(entries, segments, Strips(tuple(layer.heights), segments.size(0), planes.size(3)))
+
+
 class Convolve(Operator, name="convolve_planes"):
     """`bias` is `[H, Co]`, a row for each row of the image."""
 
     @staticmethod
-    def allocate(x: Tensor, occupancy: Tensor, weight: Tensor, bias: Tensor | None, settings: Layer) -> tuple[Tensor, ...]:
+    def allocate(
+        x: Tensor, occupancy: Tensor, weight: Tensor, bias: Tensor | None, settings: Layer
+    ) -> tuple[Tensor, ...]:
         end, clips = settings.ending(x.size(2), x.size(3)), settings.clips.pooled(settings.window)
         height, width, channels = end.height // end.pool, end.out_width, weight.size(1)
         if settings.next_tile:
-            out = _empty_planes(x, settings.next_tile, clips.slabs(settings.next_tile), height, width, channels)
+            out = _empty_planes(x, settings.next_tile, (clips.slabs(settings.next_tile), height, width), channels)
             next_occupancy = occupancy.new_empty(out.shape[1:4])
         else:
             time = () if settings.collapse else (clips.frames,)
-            out, next_occupancy = empty(x, (clips.count, channels, *time, height, width), settings.channels_last), absent(x)
+            out, next_occupancy = (
+                empty(x, (clips.count, channels, *time, height, width), settings.channels_last),
+                absent(x),
+            )
         steps = 0 if not settings.keeps_codes else clips.count if settings.collapse else clips.slabs(end.step)
         codes = x.new_empty(steps, height, width, channels, dtype=end.code_dtype)
         reach = torch.empty_like(occupancy, dtype=torch.int8)
@@ -117,9 +129,9 @@ class Convolve(Operator, name="convolve_planes"):
 
         out, next_occupancy, codes, reach, entries, segments = outputs
         form = FORMS[settings.tile]
-        table = launch.Table(entries, segments, Strips(tuple(settings.heights), weight.size(0), x.size(3)))
+        table = _table(entries, segments, x, settings)
         launch.fill_table(table, occupancy, form, reach)
-        y = _empty_planes(x, settings.tile, *occupancy.shape, weight.size(1))  # type: ignore[call-arg]
+        y = _empty_planes(x, settings.tile, occupancy.shape, weight.size(1))
         launch.convolve(x, weight, y, table, form)
         if settings.lengths is not None and not settings.next_tile and not settings.collapse:
             out.zero_()
@@ -132,45 +144,70 @@ class Convolve(Operator, name="convolve_planes"):
         return x if settings.weight_grad else None, occupancy, weight, bias, *outputs[2:]
 
     @staticmethod
-    def backward(grad: Tensor, kept: Sequence[Tensor], needed: Sequence[bool], settings: Layer) -> Sequence[Tensor | None]:
-        dx, d_weight, d_bias = ConvolveBackward.apply(grad, *kept, settings)
-        return dx if needed[0] else None, None, d_weight if needed[2] else None, d_bias if settings.bias_grad else None
+    def backward(grad: Tensor, kept: list[Tensor], needed: Sequence[bool], settings: Layer) -> Sequence[Tensor | None]:
+        occupancy, weight, bias, codes, reach, entries, segments = kept[1:]
+        dy, d_bias = FinishBackward.apply(grad, reach, codes, bias, settings)
+        # Popping the input frees it before its gradient, which is as large, is allocated.
+        d_weight = WeightGrad.apply(kept.pop(0), dy, weight, entries, segments, settings)[0] if needed[2] else None
+        dx = InputGrad.apply(dy, occupancy, weight, settings)[0] if needed[0] else None
+        return dx, None, d_weight, d_bias if settings.bias_grad else None
 
 
-class ConvolveBackward(Operator, name="convolve_planes_backward"):
+class FinishBackward(Operator, name="finish_planes_backward"):
     @staticmethod
     def allocate(
-        grad: Tensor, x: Tensor | None, occupancy: Tensor, weight: Tensor, bias: Tensor | None,
-        codes: Tensor, reach: Tensor, entries: Tensor, segments: Tensor, settings: Layer,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
-        slabs, height, width = occupancy.shape
-        return (
-            _empty_planes(grad, settings.tile, slabs, height, width, weight.size(2)) if settings.input_grad else absent(grad),
-            weight.new_empty(weight.shape) if settings.weight_grad else absent(grad),
-            grad.new_empty(height, weight.size(1), dtype=torch.float32) if settings.bias_grad else absent(grad),
-        )
+        grad: Tensor, reach: Tensor, codes: Tensor, bias: Tensor | None, settings: Layer
+    ) -> tuple[Tensor, ...]:
+        dy = _empty_planes(grad, settings.tile, reach.shape, codes.size(3))
+        return dy, torch.empty_like(bias) if bias is not None and settings.bias_grad else absent(grad)
 
     @staticmethod
     def compute(
-        outputs: Sequence[Tensor], grad: Tensor, x: Tensor | None, occupancy: Tensor, weight: Tensor, bias: Tensor | None,
-        codes: Tensor, reach: Tensor, entries: Tensor, segments: Tensor, settings: Layer,
-    ) -> None:  # fmt: skip
+        outputs: Sequence[Tensor], grad: Tensor, reach: Tensor, codes: Tensor, bias: Tensor | None, settings: Layer
+    ) -> None:
         from gaitkernels.ops.fpsl import launch
 
-        dx, d_weight, d_bias = outputs
-        (slabs, height, width), (groups, channels) = occupancy.shape, weight.shape[:2]
-        form, strips = FORMS[settings.tile], Strips(tuple(settings.heights), groups, width)
-        dy = _empty_planes(grad, settings.tile, slabs, height, width, channels)
-        pixel_sums = d_bias.new_empty(settings.clip_count, height, width, channels) if settings.bias_grad else None
+        dy, d_bias = outputs
+        pixel_sums = d_bias.new_empty(settings.clip_count, *dy.shape[2:]) if settings.bias_grad else None
         launch.finish_backward(grad, reach, present(codes), dy, pixel_sums, settings, has_bias=bias is not None)
         if pixel_sums is not None:
             torch.sum(pixel_sums, (0, 2), out=d_bias)
-        if x is not None:
-            launch.weight_grad(x, dy, d_weight, launch.Table(entries, segments, strips), form)
-        if settings.input_grad:
-            table = launch.Table(*_empty_table(occupancy, groups), strips)
-            launch.fill_table(table, occupancy, form, None, settings.dense_grad)
-            launch.convolve(dy, weight, dx, table, form, transpose=True)
+
+
+class WeightGrad(Operator, name="convolve_weights_backward"):
+    @staticmethod
+    def allocate(
+        x: Tensor, dy: Tensor, weight: Tensor, entries: Tensor, segments: Tensor, settings: Layer
+    ) -> tuple[Tensor, ...]:
+        return (weight.new_empty(weight.shape),)
+
+    @staticmethod
+    def compute(
+        outputs: Sequence[Tensor],
+        x: Tensor,
+        dy: Tensor,
+        weight: Tensor,
+        entries: Tensor,
+        segments: Tensor,
+        settings: Layer,
+    ) -> None:
+        from gaitkernels.ops.fpsl import launch
+
+        launch.weight_grad(x, dy, outputs[0], _table(entries, segments, x, settings), FORMS[settings.tile])
+
+
+class InputGrad(Operator, name="convolve_planes_backward"):
+    @staticmethod
+    def allocate(dy: Tensor, occupancy: Tensor, weight: Tensor, settings: Layer) -> tuple[Tensor, ...]:
+        return (_empty_planes(dy, settings.tile, occupancy.shape, weight.size(2)),)
+
+    @staticmethod
+    def compute(outputs: Sequence[Tensor], dy: Tensor, occupancy: Tensor, weight: Tensor, settings: Layer) -> None:
+        from gaitkernels.ops.fpsl import launch
+
+        table, form = _table(*_empty_table(occupancy, weight.size(0)), dy, settings), FORMS[settings.tile]
+        launch.fill_table(table, occupancy, form, None, settings.dense_grad)
+        launch.convolve(dy, weight, outputs[0], table, form, transpose=True)
 
 
 def to_planes(x: Tensor, tile: int, lengths: list[int] | None = None) -> Planes:

@@ -1,6 +1,6 @@
 """Launchers for FPSL's kernels. See `kernels/__init__.py` for the data they exchange."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,22 +10,17 @@ from gaitkernels.ops.constants import constants
 from gaitkernels.ops.fpsl import tiles
 from gaitkernels.ops.fpsl.kernels import convolve as convolve_kernels
 from gaitkernels.ops.fpsl.kernels import finish as finish_kernels
+from gaitkernels.ops.fpsl.kernels import finish_backward as finish_backward_kernels
 from gaitkernels.ops.fpsl.kernels import planes as planes_kernels
 from gaitkernels.ops.fpsl.kernels import table as table_kernels
 from gaitkernels.ops.fpsl.kernels import weights as weights_kernels
-from gaitkernels.ops.fpsl.layer import Clips, Layer
-from gaitkernels.ops.fpsl.shapes import Convolution, Strips
+from gaitkernels.ops.fpsl.layer import Clips, Layer, Table
+from gaitkernels.ops.fpsl.shapes import Convolution
 from gaitkernels.ops.fpsl.winograd import Form
 from gaitkernels.ops.tensors import cdiv, dense, is_channels_last
 
 # Below this many rows a split of the weight gradient costs more to store than to compute.
 _MIN_ROWS_PER_SPLIT = 1024
-
-
-class Table(NamedTuple):
-    entries: Tensor
-    segments: Tensor
-    strips: Strips
 
 
 def uses_tf32(x: Tensor) -> bool:
@@ -40,7 +35,7 @@ def _family(x: Tensor) -> str:
 def _frames_launch(x: Tensor, planes: Tensor, clips: Clips, form: Form) -> tuple[int, tiles.Block, dict[str, Any]]:
     """The programs, block and arguments that both directions between frames `x` and `planes` share."""
     area = x.size(3) * x.size(4)
-    block = tiles.block(_family(x), x.size(1), is_channels_last(x))
+    block = tiles.block(_family(x), x.size(1), is_channels_last(x), loads=form.tile + 2)
     arguments = {"spans": clips.spans(x.device, form.tile), "frames": clips.frames, "slabs": planes.size(1)}
     arguments |= {"FORM": constants(form), "AREA": area, "BLOCK": constants(block), "num_warps": block.warps}
     return clips.count * cdiv(clips.frames, form.tile) * cdiv(area, block.rows), block, arguments
@@ -110,8 +105,8 @@ def weight_grad(x: Tensor, dy: Tensor, d_filters: Tensor, table: Table, form: Fo
 def _finish_launch(y: Tensor, out: Tensor, layer: Layer, backward: bool) -> tuple[tuple[int], dict[str, Any]]:
     """The grid and arguments that both directions between a convolution's planes `y` and `out` share."""
     end = layer.ending(y.size(2), y.size(3), uses_tf32(y))
-    channels_last = end.target is not None or is_channels_last(out)
-    block = tiles.block(_family(y), y.size(4), channels_last, end.window * end.pool**2)
+    channels_last = end.target is not None or layer.channels_last
+    block = tiles.block(_family(y), y.size(4), channels_last, end.source.planes * end.slabs_per_step * end.pool**2)
     row_blocks = cdiv(end.area if backward else end.out_area, block.rows)
     return (layer.clip_count * row_blocks * cdiv(block.channels, block.columns),), {
         "spans": layer.clips.spans(y.device, layer.tile, layer.window, layer.next_tile or 1, end.step),
@@ -126,7 +121,13 @@ def _finish_launch(y: Tensor, out: Tensor, layer: Layer, backward: bool) -> tupl
 
 
 def finish(
-    y: Tensor, reach: Tensor, bias: Tensor | None, out: Tensor, occupancy: Tensor | None, codes: Tensor | None, layer: Layer
+    y: Tensor,
+    reach: Tensor,
+    bias: Tensor | None,
+    out: Tensor,
+    occupancy: Tensor | None,
+    codes: Tensor | None,
+    layer: Layer,
 ) -> None:
     grid, arguments = _finish_launch(y, out, layer, backward=False)
     finish_kernels.finish[grid](y, reach, bias, out, occupancy, codes, **arguments)
@@ -137,4 +138,6 @@ def finish_backward(
 ) -> None:
     d_out = dense(d_out, not layer.next_tile and layer.channels_last)
     grid, arguments = _finish_launch(dy, d_out, layer, backward=True)
-    finish_kernels.finish_backward[grid](d_out, reach, codes, dy, d_bias, HAS_BIAS=has_bias, DENSE=layer.dense_grad, **arguments)
+    finish_backward_kernels.finish_backward[grid](
+        d_out, reach, codes, dy, d_bias, HAS_BIAS=has_bias, DENSE=layer.dense_grad, **arguments
+    )

@@ -1,4 +1,4 @@
-"""One fused layer's settings, and the clips that pass through it."""
+"""One fused layer's settings, the clips that pass through it, and its table of pixels."""
 
 from itertools import accumulate
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gaitkernels.ops.fpsl.shapes import Ending
+from gaitkernels.ops.fpsl.shapes import Ending, Strips
 from gaitkernels.ops.fpsl.winograd import FORMS
 from gaitkernels.ops.tensors import cdiv, upload
 
@@ -29,7 +29,9 @@ class Clips(NamedTuple):
     def pooled(self, window: int) -> "Clips":
         return Clips(self.count, self.frames // window, self.lengths and [length // window for length in self.lengths])
 
-    def spans(self, device: torch.device, tile: int, window: int = 1, next_tile: int = 1, step: int = 1) -> Tensor | None:
+    def spans(
+        self, device: torch.device, tile: int, window: int = 1, next_tile: int = 1, step: int = 1
+    ) -> Tensor | None:
         """Each clip's length, and its first slab, output slab and step."""
         if self.lengths is None:
             return None
@@ -39,6 +41,14 @@ class Clips(NamedTuple):
             for lengths, size in ((self.lengths, tile), (pooled, next_tile), (pooled, step))
         ]
         return upload(list(zip(self.lengths, *starts)), device)
+
+
+class Table(NamedTuple):
+    """The pixels that a convolution computes: see `kernels/table.py`."""
+
+    entries: Tensor
+    segments: Tensor
+    strips: Strips
 
 
 class Layer(NamedTuple):
@@ -77,4 +87,6 @@ class Layer(NamedTuple):
 
     def ending(self, height: int, width: int, tf32: bool = False) -> Ending:
         target = FORMS[int(self.next_tile)] if self.next_tile else None
-        return Ending(FORMS[int(self.tile)], target, self.collapse, int(self.window), int(self.pool), height, width, tf32)
+        return Ending(
+            FORMS[int(self.tile)], target, self.collapse, int(self.window), int(self.pool), height, width, tf32
+        )

@@ -63,12 +63,13 @@ def _split(start: int, stop: int, most: int, multiple: int = 1) -> list[slice]:
 def patches(occupied: np.ndarray, strips: list[slice], channels: int, tile: int, window: int) -> Iterator[Patch]:
     """Patches of whole pooling windows, covering every output of `strips` that an occupied input reaches."""
     clips, _, frames, _, width = occupied.shape
-    for strip, rows in ((strip, rows) for strip in strips for rows in _split(strip.start, strip.stop, BAND_ROWS)):
+    bands = [(strip, rows) for strip in strips for rows in _split(strip.start, strip.stop, BAND_ROWS)]
+    for strip, rows in bands:
         frame_values = (rows.stop - rows.start) * width * channels
         for group in _split(0, clips, cdiv(MIN_VALUES, frames * frame_values)):
             for times in _split(0, frames // window * window, MAX_VALUES // frame_values, tile * window):
                 patch = Patch(group, times, rows, ALL, strip)
-                (columns,) = occupied[patch.source(frames, halo=1)[0]].any((0, 1, 2, 3)).nonzero()
+                columns = np.flatnonzero(occupied[patch.source(frames, halo=1)[0]].any((0, 1, 2, 3)))
                 if len(columns):
                     left, right = max(int(columns[0]) - 1, 0), min(int(columns[-1]) + 2, width)
                     size = min(cdiv(right - left, COLUMN_STEP) * COLUMN_STEP, width)

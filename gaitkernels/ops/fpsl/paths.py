@@ -30,7 +30,11 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
 
 
 def geometry_obstacle(weight: Tensor, stride: Triple, padding: Triple) -> str | None:
-    if weight.shape[3:] != (3, 3, 3) or triple("stride", stride, 1) != (1, 1, 1) or triple("padding", padding, 0) != (1, 1, 1):
+    if (
+        weight.shape[3:] != (3, 3, 3)
+        or triple("stride", stride, 1) != (1, 1, 1)
+        or triple("padding", padding, 0) != (1, 1, 1)
+    ):
         return "the kernels take only kernel_size=3, stride=1 and padding=1"
     return None
 

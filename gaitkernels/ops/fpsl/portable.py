@@ -12,7 +12,7 @@ from torch import Tensor
 from gaitkernels.ops.fpsl.patches import ALL, Index, Patch, find_occupied, patches, reached
 from gaitkernels.ops.fpsl.transforms import Transforms, whole_tiles
 from gaitkernels.ops.fpsl.winograd import F5
-from gaitkernels.ops.lma import portable as window_max
+from gaitkernels.ops.lma.portable import pool_frames, window_max
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent, empty, is_channels_last, present
 
@@ -49,6 +49,13 @@ def _convolve(x: Tensor, occupied: np.ndarray, filters: Tensor, patch: Patch, tr
     return frames if is_reached.all() else frames.mul_(torch.from_numpy(is_reached).to(x.dtype))
 
 
+def _pool(frames: Tensor, window: int) -> list[Tensor]:
+    """The maximum of each window, and its place there."""
+    clips, channels, _, height, width = frames.shape
+    pooled = pool_frames(frames.movedim(1, -1).reshape(-1, window, height * width * channels), window)
+    return [each.view(clips, -1, height, width, channels).movedim(-1, 1) for each in pooled]
+
+
 class PortableFPSL(Operator, name="portable_fpsl"):
     @staticmethod
     def allocate(x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings) -> tuple[Tensor, ...]:
@@ -72,10 +79,10 @@ class PortableFPSL(Operator, name="portable_fpsl"):
             filters = transforms.filters(weight[group])
             for patch in patches(occupied.numpy(), strips, max(weight.shape[1:3]), F5.tile, window):
                 frames, index = _convolve(x, occupied.numpy(), filters, patch, transforms), patch.pooled(window)
-                if window == 1:
-                    y[index] = frames
+                if winners.numel():
+                    y[index], winners[index] = _pool(frames, window)
                 else:
-                    window_max.forward(frames, y[index], winners[index] if winners.numel() else None, window, None)
+                    y[index] = frames if window == 1 else window_max(frames, window)
             if bias is not None:
                 y[:, :, :, strips[0].start : strips[-1].stop].add_(bias[group, :, None, None, None])
         if present(positive) is not None:
@@ -84,11 +91,15 @@ class PortableFPSL(Operator, name="portable_fpsl"):
             F.leaky_relu_(y, settings.negative_slope)
 
     @staticmethod
-    def keep(outputs: Sequence[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings) -> Sequence[Tensor]:
+    def keep(
+        outputs: Sequence[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings
+    ) -> Sequence[Tensor]:
         return x, weight, *outputs[1:]
 
     @staticmethod
-    def backward(grad: Tensor, kept: Sequence[Tensor], needed: Sequence[bool], settings: Settings) -> Sequence[Tensor | None]:
+    def backward(
+        grad: Tensor, kept: Sequence[Tensor], needed: Sequence[bool], settings: Settings
+    ) -> Sequence[Tensor | None]:
         grads = PortableFPSLBackward.apply(grad, *kept, settings)
         return [grad if is_needed else None for grad, is_needed in zip(grads, needed)]
 
@@ -96,19 +107,25 @@ class PortableFPSL(Operator, name="portable_fpsl"):
 def _before_activation(grad: Tensor, positive: Tensor, index: Index, slope: float | None) -> Tensor:
     if slope is None:
         return grad[index]
-    return torch.ops.aten.leaky_relu_backward(grad[index], positive[index].view(torch.uint8).to(grad.dtype), slope, False)
+    return torch.ops.aten.leaky_relu_backward(
+        grad[index], positive[index].view(torch.uint8).to(grad.dtype), slope, False
+    )
 
 
 def _output_grad_planes(grad: Tensor, positive: Tensor, winners: Tensor, patch: Patch, settings: Settings) -> Tensor:
     (clips, frames, height, width), index = patch.shape, patch.pooled(settings.window)
-    transforms, pooled = Transforms(settings.channels_last), _before_activation(grad, positive, index, settings.negative_slope)
+    transforms, pooled = (
+        Transforms(settings.channels_last),
+        _before_activation(grad, positive, index, settings.negative_slope),
+    )
     if settings.window == 1 and frames == whole_tiles(frames):
         return transforms.output_grad(pooled)
     padded = transforms.zero_frames(grad, clips, grad.size(1), whole_tiles(frames), height, width)
     if settings.window == 1:
         padded[:, :, :frames] = pooled
     else:
-        window_max.backward(pooled, winners[index], padded[:, :, :frames], settings.window)
+        windows = padded[:, :, :frames].movedim(1, -1).unflatten(1, (-1, settings.window))
+        windows.scatter_(2, winners[index].movedim(1, -1)[:, :, None].long(), pooled.movedim(1, -1)[:, :, None])
     return transforms.output_grad(padded)
 
 
@@ -139,7 +156,9 @@ class PortableFPSLBackward(Operator, name="portable_fpsl_backward"):
                 d_bias[group] = _before_activation(grad, positive, rows, settings.negative_slope).sum((0, 2, 3, 4))
             filters = transforms.filters(weight[group])
             d_filters = torch.zeros_like(filters)
-            for patch in patches(wanted, strips, max(weight.shape[1:3]), F5.tile, settings.window) if any(which) else ():
+            for patch in (
+                patches(wanted, strips, max(weight.shape[1:3]), F5.tile, settings.window) if any(which) else ()
+            ):
                 d_planes, d_patch_filters, _ = torch.ops.aten.convolution_backward(
                     _output_grad_planes(grad, positive, winners, patch, settings), _input_planes(x, patch, transforms),
                     filters, None, [1, 1], [1 - patch.halo, 1], [1, 1], False, [0, 0], F5.planes, which,

@@ -122,19 +122,17 @@ def weight_grad_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Weig
 
 
 @cache
-def block(family: str, channels: int, channels_last: bool, candidates: int = 1) -> Block:
-    """Loads are 16 bytes, unless pooling over `candidates` values would then run out of registers."""
-    elements_per_thread = 8 if candidates == 1 else 4 if candidates <= 4 else 2
+def block(family: str, channels: int, channels_last: bool, loads: int) -> Block:
+    """The more `loads` a thread has in flight at once, the narrower each is, to stay within registers."""
     columns = min(power_of_two(channels), 128)
     if family == "interpreter":
         return Block(min(2**17 // columns, 1024), columns, 4, channels, channels_last)
     if channels_last:
         # One warp: it finds that its pixels are background without a barrier.
-        columns = min(columns, 32 * elements_per_thread)
-        return Block(32 * elements_per_thread // columns, columns, 1, channels, True)
+        values = 32 * (8 if loads <= 5 else 4 if loads <= 28 else 2)
+        return Block(max(values // columns, 1), min(columns, values), 1, channels, True)
     # Planes and frames have different inner axes, so both sides of the block must fill memory sectors.
-    columns = min(columns, 4 * elements_per_thread)
-    return Block(min(128 * elements_per_thread // columns, 128), columns, 4, channels, False)
+    return Block(min(1024 // min(columns, 32), 128), min(columns, 32), 4, channels, False)
 
 
 def table_block(family: str) -> int:

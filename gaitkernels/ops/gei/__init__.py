@@ -15,7 +15,7 @@ from gaitkernels.reference.gei import Ranges, check_frames, check_ranges
 
 
 class Settings(NamedTuple):
-    frames: int
+    length: int
 
 
 class MeanFrames(Operator, name="gei"):
@@ -29,7 +29,7 @@ class MeanFrames(Operator, name="gei"):
     @staticmethod
     def compute(outputs: Sequence[Tensor], frames: Tensor, ranges: Tensor | None, settings: Settings) -> None:
         if ranges is not None:
-            check_ranges(ranges, settings.frames)
+            check_ranges(ranges, settings.length)
         (out,) = outputs
         # Chosen here, because torch.compile cannot trace a question to the extension.
         kernels = dispatch.use_kernels("GEI", extension.obstacle(frames.device, frames.dtype), faster=True)
@@ -43,7 +43,9 @@ class MeanFrames(Operator, name="gei"):
             out.copy_(reference.gei(frames, ranges))
 
     @staticmethod
-    def keep(outputs: Sequence[Tensor], frames: Tensor, ranges: Tensor | None, settings: Settings) -> Sequence[Tensor | None]:
+    def keep(
+        outputs: Sequence[Tensor], frames: Tensor, ranges: Tensor | None, settings: Settings
+    ) -> Sequence[Tensor | None]:
         return (ranges,)
 
     @staticmethod
@@ -51,14 +53,14 @@ class MeanFrames(Operator, name="gei"):
         grad: Tensor, kept: Sequence[Tensor | None], needed: Sequence[bool], settings: Settings
     ) -> Sequence[Tensor | None]:
         if kept[0] is None:
-            return (grad / settings.frames)[:, None].expand(-1, settings.frames, -1, -1), None
+            return (grad / settings.length)[:, None].expand(-1, settings.length, -1, -1), None
         return SpreadOverRanges.apply(grad, kept[0], settings)[0], None
 
 
 class SpreadOverRanges(Operator, name="gei_backward"):
     @staticmethod
     def allocate(grad: Tensor, ranges: Tensor, settings: Settings) -> tuple[Tensor, ...]:
-        return (grad.new_empty(settings.frames, *grad.shape[1:]),)
+        return (grad.new_empty(settings.length, *grad.shape[1:]),)
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], grad: Tensor, ranges: Tensor, settings: Settings) -> None:

@@ -1,7 +1,6 @@
 """LMA and the maximum over frames: one operator, whose window is a few frames or the whole clip."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -17,6 +16,8 @@ from gaitkernels.reference.lma import check_window
 
 # Below this many values, PyTorch's kernel is done before a Triton launch has left the host.
 _GPU_VALUES = 2**22
+# Below this many, the CPU path's views cost more than its vectors save.
+_CPU_VALUES = 2**14
 
 
 class Settings(NamedTuple):
@@ -25,15 +26,6 @@ class Settings(NamedTuple):
     lengths: list[int] | None
     channels_last: bool
     input_grad: bool
-    kernels: bool
-
-
-def _implementation(settings: Settings) -> ModuleType:
-    if not settings.kernels:
-        return portable
-    from gaitkernels.ops.lma import launch
-
-    return launch
 
 
 class WindowMax(Operator, name="window_max"):
@@ -46,7 +38,9 @@ class WindowMax(Operator, name="window_max"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], x: Tensor, settings: Settings) -> None:
-        _implementation(settings).forward(x.detach(), outputs[0], present(outputs[1]), settings.window, settings.lengths)
+        from gaitkernels.ops.lma import launch
+
+        launch.forward(x, outputs[0], present(outputs[1]), settings.window, settings.lengths)
 
     @staticmethod
     def keep(outputs: Sequence[Tensor], x: Tensor, settings: Settings) -> Sequence[Tensor]:
@@ -64,16 +58,19 @@ class WindowMaxBackward(Operator, name="window_max_backward"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], dy: Tensor, winners: Tensor, settings: Settings) -> None:
-        _implementation(settings).backward(dense(dy.detach(), settings.channels_last), winners, outputs[0], settings.window)
+        from gaitkernels.ops.lma import launch
+
+        launch.backward(dense(dy, settings.channels_last), winners, outputs[0], settings.window)
 
 
 def _window_max(name: str, x: Tensor, window: int, lengths: list[int] | None) -> Tensor | None:
-    """The result from the kernels or the CPU path, or None where the reference is the better choice."""
+    """The result from the kernels or the CPU path, or None where the reference is as fast."""
     faster = x.is_cuda and (lengths is not None or x.numel() >= _GPU_VALUES)
-    kernels = dispatch.use_kernels(name, dispatch.triton_obstacle(x.device, x.dtype), faster=faster)
-    if x.numel() == 0 or not (kernels or x.is_cpu):
-        return None
-    return WindowMax.apply(x, Settings(window, x.size(2), lengths, is_channels_last(x), needs_grad(x), kernels))[0]
+    if dispatch.use_kernels(name, dispatch.triton_obstacle(x.device, x.dtype), faster=faster) and x.numel() > 0:
+        return WindowMax.apply(x, Settings(window, x.size(2), lengths, is_channels_last(x), needs_grad(x)))[0]
+    if x.is_cpu and lengths is None and x.numel() >= _CPU_VALUES:
+        return portable.window_max(x, window or x.size(2))
+    return None
 
 
 def lma(x: Tensor, window: int = 3) -> Tensor:

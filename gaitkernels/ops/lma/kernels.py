@@ -21,7 +21,9 @@ def window_max(
     size = WINDOW if WINDOW else frames
     sequence, window, inner, inside = _locate(outer, frames // size, INNER, BLOCK)
     source = x + (sequence * frames + window * size) * INNER + inner
-    length = size if lengths is None else tl.load(lengths + sequence // OUTER_PER_CLIP, mask=inside, other=0).to(tl.int32)
+    length = (
+        size if lengths is None else tl.load(lengths + sequence // OUTER_PER_CLIP, mask=inside, other=0).to(tl.int32)
+    )
     best, winner = load_float(source, inside), tl.zeros([BLOCK], tl.int32)
     for k in range(1, size):
         value = load_float(source + tl.cast(k, tl.int64) * INNER, inside & (k < length))

@@ -30,6 +30,4 @@ def forward(x: Tensor, y: Tensor, winners: Tensor | None, window: int, lengths: 
 def backward(dy: Tensor, winners: Tensor, dx: Tensor, window: int) -> None:
     (per_clip, inner), block, frames = _fold(dx), _block(dx), dx.size(2)
     programs = cdiv(len(dx) * per_clip * cdiv(frames, window or frames) * inner, block)
-    kernels.window_max_backward[(programs,)](
-        dy, winners, dx, len(dx) * per_clip, frames, window, inner, block
-    )
+    kernels.window_max_backward[(programs,)](dy, winners, dx, len(dx) * per_clip, frames, window, inner, block)

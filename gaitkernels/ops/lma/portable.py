@@ -1,51 +1,23 @@
-"""The window maximum on a CPU, where `max_pool3d` and `max` branch on every element and keep int64 indices."""
+"""The window maximum on a CPU. Only channels-last pooling is vectorised there, so both layouts are viewed as that."""
 
-import numpy as np
-import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-_SAME_SIZE_INTEGER = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+from gaitkernels.ops.registry import needs_grad
+from gaitkernels.ops.tensors import is_channels_last
 
 
-def _bits(x: Tensor) -> np.ndarray:
-    """numpy vectorises comparisons, which PyTorch does not, but it has no bfloat16."""
-    return x.view(_SAME_SIZE_INTEGER[x.element_size()]).numpy()
+def pool_frames(sequences: Tensor, window: int) -> tuple[Tensor, Tensor]:
+    """The maxima of `[outer, frames, inner]` over each `window` frames, and the frames that hold them."""
+    maxima, winners = F.max_pool2d(sequences[:, :, None].movedim(3, 1), (window, 1), return_indices=True)
+    return maxima.movedim(1, 3).squeeze(2), winners.movedim(1, 3).squeeze(2)
 
 
-def forward(x: Tensor, y: Tensor, winners: Tensor | None, window: int, lengths: list[int] | None) -> None:
-    if lengths is not None:
-        for i, length in enumerate(lengths):
-            clip = slice(i, i + 1)
-            forward(x[clip, :, :length], y[clip], None if winners is None else winners[clip], window, None)
-        return
-    size = window or x.size(2)
-    windows = x[:, :, : y.size(2) * size].unflatten(2, (-1, size))
-    torch.amax(windows, 3, out=y)
-    if winners is not None:
-        # One clip at a time stays in cache.
-        step = max(1, 2**21 // y[0].numel())
-        for pieces in zip(windows.split(step), y.split(step), winners.split(step)):
-            _find_winners(*pieces)
-
-
-def _find_winners(windows: Tensor, best: Tensor, winners: Tensor) -> None:
-    """Count the frames before the first that equals the maximum, or is NaN."""
-    if windows.element_size() == 2:
-        windows, best = windows.float(), best.float()
-    values, peak, count = windows.numpy(), best.numpy(), winners.zero_().numpy()
-    has_nan = np.isnan(peak.max())
-    searching = np.ones_like(peak, bool)
-    for k in range(values.shape[3] - 1):
-        frame = values[:, :, :, k]
-        searching &= (frame != peak) & (frame == frame) if has_nan else frame != peak
-        count += searching.view(np.uint8)
-
-
-def backward(dy: Tensor, winners: Tensor, dx: Tensor, window: int) -> None:
-    size = window or dx.size(2)
-    grads, won, target = _bits(dy), winners.numpy(), _bits(dx)
-    whole = dy.size(2) * size
-    target[:, :, whole:] = 0
-    for k in range(size):
-        # On bit patterns, so that a loser gets zero even from an infinite gradient.
-        np.multiply(grads, won == k, out=target[:, :, k:whole:size])
+def window_max(x: Tensor, window: int) -> Tensor:
+    channels_last = is_channels_last(x)
+    stored = x.movedim(1, -1) if channels_last else x.flatten(0, 1)
+    if needs_grad(x):
+        pooled = pool_frames(stored.flatten(2), window)[0].unflatten(2, stored.shape[2:])
+    else:
+        pooled = stored[:, : x.size(2) // window * window].unflatten(1, (-1, window)).amax(2)
+    return pooled.movedim(-1, 1) if channels_last else pooled.unflatten(0, x.shape[:2])

@@ -45,11 +45,15 @@ class PowerMean(Operator, name="wgem"):
         _implementation(settings).forward(x, weight, p, settings.eps, outputs[0], outputs[1:])
 
     @staticmethod
-    def keep(outputs: Sequence[Tensor], x: Tensor, weight: Tensor | None, p: Tensor, settings: Settings) -> Sequence[Tensor | None]:
+    def keep(
+        outputs: Sequence[Tensor], x: Tensor, weight: Tensor | None, p: Tensor, settings: Settings
+    ) -> Sequence[Tensor | None]:
         return x, weight, p, *outputs[1:]
 
     @staticmethod
-    def backward(grad: Tensor, kept: Sequence[Tensor], needed: Sequence[bool], settings: Settings) -> Sequence[Tensor | None]:
+    def backward(
+        grad: Tensor, kept: Sequence[Tensor], needed: Sequence[bool], settings: Settings
+    ) -> Sequence[Tensor | None]:
         dx, sums = PowerMeanBackward.apply(grad, *kept, settings)
         _, weight, p, *_ = kept
         return (
@@ -62,7 +66,14 @@ class PowerMean(Operator, name="wgem"):
 class PowerMeanBackward(Operator, name="wgem_backward"):
     @staticmethod
     def allocate(
-        dy: Tensor, x: Tensor, weight: Tensor | None, p: Tensor, peaks: Tensor, log_sums: Tensor, log_norms: Tensor, settings: Settings
+        dy: Tensor,
+        x: Tensor,
+        weight: Tensor | None,
+        p: Tensor,
+        peaks: Tensor,
+        log_sums: Tensor,
+        log_norms: Tensor,
+        settings: Settings,
     ) -> tuple[Tensor, ...]:
         dx = empty(x, x.shape, is_channels_last(x)) if settings.input_grad else absent(x)
         return dx, peaks.new_empty(x.size(1) + 1)
@@ -73,7 +84,9 @@ class PowerMeanBackward(Operator, name="wgem_backward"):
         peaks: Tensor, log_sums: Tensor, log_norms: Tensor, settings: Settings,
     ) -> None:  # fmt: skip
         dx, sums = outputs
-        _implementation(settings).backward(dy, x, weight, p, settings.eps, (peaks, log_sums, log_norms), present(dx), sums)
+        _implementation(settings).backward(
+            dy, x, weight, p, settings.eps, (peaks, log_sums, log_norms), present(dx), sums
+        )
 
 
 def wgem(x: Tensor, weight: Tensor | None, p: Tensor | float = 6.5, eps: float = 1e-6) -> Tensor:
@@ -89,7 +102,9 @@ def wgem(x: Tensor, weight: Tensor | None, p: Tensor | float = 6.5, eps: float =
     if x.numel() == 0 or not (kernels or (x.is_cpu and x.dtype in dispatch.KERNEL_DTYPES)):
         return reference.wgem(x, weight, p, eps)
     settings = Settings(float(eps), needs_grad(x, weight, p), needs_grad(x), kernels)
-    return PowerMean.apply(x, None if weight is None else weight.contiguous(), p if p.dim() == 1 else p.reshape(1), settings)[0]
+    return PowerMean.apply(
+        x, None if weight is None else weight.contiguous(), p if p.dim() == 1 else p.reshape(1), settings
+    )[0]
 
 
 def gem(x: Tensor, p: Tensor | float = 6.5, eps: float = 1e-6) -> Tensor:

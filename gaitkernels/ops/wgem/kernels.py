@@ -24,7 +24,12 @@ def _locate(ROW: tl.constexpr):
     """The row's number, its channels, their offsets in x, and their offsets in y."""
     row, channels = tl.program_id(0).to(tl.int64), tl.arange(0, ROW.padded_channels)[None, :]
     pooled = (row // ROW.height * ROW.channels + channels) * ROW.height + row % ROW.height
-    return row, channels, row * (ROW.width * ROW.channels) + channels if ROW.channels_last else pooled * ROW.width, pooled
+    return (
+        row,
+        channels,
+        row * (ROW.width * ROW.channels) + channels if ROW.channels_last else pooled * ROW.width,
+        pooled,
+    )
 
 
 @triton.jit

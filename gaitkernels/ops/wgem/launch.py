@@ -37,7 +37,9 @@ def _row(family: str, channels: int, height: int, width: int, channels_last: boo
     # A contiguous tensor needs 16 columns to fill a memory sector, and each thread holds more channels' statistics.
     values_per_warp, least_columns = (1024, 1) if channels_last else (512, min(16, MAX_CHANNELS // padded))
     columns = min(64 if family == "interpreter" else max(values_per_warp // padded, least_columns), power_of_two(width))
-    return Row(channels, height, width, channels_last, half, padded, columns, max(columns * padded // values_per_warp, 1))
+    return Row(
+        channels, height, width, channels_last, half, padded, columns, max(columns * padded // values_per_warp, 1)
+    )
 
 
 def _describe(x: Tensor) -> Row:
@@ -47,11 +49,20 @@ def _describe(x: Tensor) -> Row:
 def forward(x: Tensor, weight: Tensor | None, p: Tensor, eps: float, y: Tensor, statistics: Sequence[Tensor]) -> None:
     x = dense(x, is_channels_last(x))
     row = _describe(x)
-    kernels.wgem[(len(x) * row.height,)](x, weight, p, y, *map(present, statistics), eps, constants(row), num_warps=row.warps)
+    kernels.wgem[(len(x) * row.height,)](
+        x, weight, p, y, *map(present, statistics), eps, constants(row), num_warps=row.warps
+    )
 
 
 def backward(
-    dy: Tensor, x: Tensor, weight: Tensor | None, p: Tensor, eps: float, statistics: Sequence[Tensor], dx: Tensor | None, sums: Tensor
+    dy: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    p: Tensor,
+    eps: float,
+    statistics: Sequence[Tensor],
+    dx: Tensor | None,
+    sums: Tensor,
 ) -> None:
     x = dense(x, is_channels_last(x))
     row = _describe(x)

@@ -57,7 +57,11 @@ def convolve(x, matrices, y, table, segments, slabs, CONV: tl.constexpr, TILE: t
                     other=0.0,
                 )
                 # wgmma is 256 wide only in its second operand.
-                total = dot(weights, patches.T, total, CONV.tf32) if TILE.swap else dot(patches, weights.T, total, CONV.tf32)
+                total = (
+                    dot(weights, patches.T, total, CONV.tf32)
+                    if TILE.swap
+                    else dot(patches, weights.T, total, CONV.tf32)
+                )
             target = y + pixels * plane * CONV.outs + (pixel.to(tl.int64) * CONV.outs + outs[None, :])
             store_float(target, total.T if TILE.swap else total, (taps != 0) & is_out[None, :])
 

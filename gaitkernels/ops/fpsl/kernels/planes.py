@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from gaitkernels.ops.fpsl.kernels.timeline import (
+    FIRST_SLAB,
     clip_length,
     clip_start,
     first_bits,
@@ -31,7 +32,7 @@ def frames_to_planes(
     length = clip_length(spans, clip, frames)
     tiles = tl.cdiv(length, FORM.tile)
     if tile < tiles:
-        at = (clip_start(spans, clip, 1, tiles) + tile) * AREA + pixels
+        at = (clip_start(spans, clip, FIRST_SLAB, tiles) + tile) * AREA + pixels
         plane_stride = slabs.to(tl.int64) * (AREA * BLOCK.channels)
         # A byte for each frame of the window, so that one sum counts the non-zero channels of them all.
         tl.static_assert(BLOCK.columns < 256)
@@ -63,7 +64,9 @@ def frames_to_planes_backward(
     tiles, wanted = tl.cdiv(length, FORM.tile), first_bits(length - tile * FORM.tile, FORM.tile)
     channels = tl.program_id(1) * BLOCK.columns + tl.arange(0, BLOCK.columns)[None, :]
     inside = (pixels < AREA) & (channels < BLOCK.channels)
-    source = d_planes + ((clip_start(spans, clip, 1, tiles) + tile) * AREA + pixels) * BLOCK.channels + channels
+    source = (
+        d_planes + ((clip_start(spans, clip, FIRST_SLAB, tiles) + tile) * AREA + pixels) * BLOCK.channels + channels
+    )
     slab_stride: tl.constexpr = AREA * BLOCK.channels
     grads = load_frame_grads(source, slabs.to(tl.int64) * slab_stride, slab_stride, wanted, tile, tiles, inside, FORM)
     for j in tl.static_range(FORM.tile):

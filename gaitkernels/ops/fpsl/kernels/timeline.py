@@ -9,6 +9,8 @@ from gaitkernels.ops.numerics import load_float, store_float
 WINDOW_BITS = tl.constexpr(0xFF)
 HAS_BEFORE = tl.constexpr(1 << 8)
 HAS_AFTER = tl.constexpr(1 << 9)
+# `spans` has a row for each clip: its length, then where it starts in three packed tensors. None means equal lengths.
+FIRST_SLAB, FIRST_OUT_SLAB, FIRST_STEP = tl.constexpr(1), tl.constexpr(2), tl.constexpr(3)
 
 
 @triton.constexpr_function
@@ -31,7 +33,6 @@ def combine(FORM: tl.constexpr, MATRIX: tl.constexpr, ROW: tl.constexpr, values)
 
 @triton.jit
 def clip_length(spans, clip, frames):
-    """`spans` has a row for each clip: its length, then where it starts in up to three packed tensors."""
     if spans is None:
         return frames
     else:

@@ -24,20 +24,23 @@ def transform_weights(
     FORM: tl.constexpr, INS: tl.constexpr, OUTS: tl.constexpr, TRANSPOSE: tl.constexpr, TF32: tl.constexpr,
     BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """TRANSPOSE gives the input gradient's matrices, with channels swapped and taps mirrored. INS and OUTS are theirs."""
+    """TRANSPOSE gives the input gradient's matrices, with channels swapped and taps mirrored."""
     pair, tap, offsets, inside = _locate(pairs, FORM, INS, BLOCK)
     if TRANSPOSE:
         pair, tap = (pair // (INS * OUTS) * INS + pair % INS) * OUTS + pair // INS % OUTS, 8 - tap
     taps = ()
     for t in tl.static_range(3):
         # Winograd's planes are transposed one by one, which needs no mirror in time.
-        taps = taps + (load_float(filters + pair * 27 + (2 - t if TRANSPOSE and FORM.taps == 27 else t) * 9 + tap, inside),)
+        source = filters + pair * 27 + (2 - t if TRANSPOSE and FORM.taps == 27 else t) * 9 + tap
+        taps = taps + (load_float(source, inside),)
     for plane in tl.static_range(FORM.tile + 2):
         store_float(matrices + offsets + plane * 9 * INS, combine(FORM, "weight", plane, taps), inside, TF32)
 
 
 @triton.jit
-def transform_weights_backward(d_matrices, d_filters, pairs, FORM: tl.constexpr, INS: tl.constexpr, BLOCK: tl.constexpr):
+def transform_weights_backward(
+    d_matrices, d_filters, pairs, FORM: tl.constexpr, INS: tl.constexpr, BLOCK: tl.constexpr
+):
     pair, tap, offsets, inside = _locate(pairs, FORM, INS, BLOCK)
     planes = ()
     for plane in tl.static_range(FORM.tile + 2):

@@ -1,0 +1,96 @@
+"""What the fused backbone does to GaitFM's numbers: `python -m benchmarks.accuracy [--silhouettes DIR]`.
+
+Prints each dtype's error against float64 beside PyTorch's own, then both models' losses over the same training steps.
+Without a GPU, set TRITON_INTERPRET=1: the errors then come from the interpreter, and the losses from the CPU path.
+"""
+
+import argparse
+from contextlib import nullcontext
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+from benchmarks.machine import DEVICE, DTYPE, ON_GPU
+from gaitkernels import GaitFM, TripletLoss, backend, reference
+from gaitkernels.data import sample_clips, synthetic
+
+LOSS_SCALE, WALKS = 1024, 16
+
+
+class TensorCoreConvolutions(TorchFunctionMode):
+    """Half-precision operands and results with float32 sums, as on a GPU. A CPU's own float16 would take hours."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not F.conv3d or not torch.is_autocast_enabled("cpu"):
+            return function(*args, **kwargs or {})
+        dtype = torch.get_autocast_dtype("cpu")
+        with torch.autocast("cpu", enabled=False):
+            return function(*(operand.to(dtype).float() for operand in args[:2]), *args[2:]).to(dtype)
+
+
+def build(kind):
+    torch.manual_seed(0)
+    return kind(classes=WALKS).to(DEVICE)
+
+
+def batch(walks, step, count, frames):
+    """Two stretches of each of `count // 2` walks. A walk is a class."""
+    generator = torch.Generator().manual_seed(step)
+    labels = torch.randperm(WALKS, generator=generator)[: count // 2].repeat_interleave(2)
+    starts = torch.randint(walks.size(1) - frames + 1, (count,), generator=generator)
+    return torch.stack([walks[i, start : start + frames] for i, start in zip(labels, starts)]).to(DEVICE), labels.to(
+        DEVICE
+    )
+
+
+def backward(model, clips, labels, dtype):
+    with torch.autocast(DEVICE.type, dtype) if dtype.itemsize == 2 else nullcontext():
+        embeddings, logits = model(clips)
+    targets = labels[:, None].expand(-1, logits.size(2))
+    loss = TripletLoss()(embeddings, labels) + F.cross_entropy(logits.to(model.norm.weight.dtype), targets)
+    model.zero_grad()
+    (LOSS_SCALE * loss).backward()
+    return loss.item(), [embeddings.detach(), *(weight.grad for weight in model.backbone.parameters())]
+
+
+def print_errors(clips, labels):
+    exact = backward(build(reference.GaitFM).double(), clips, labels, torch.float64)[1]
+    print("RMS error against float64: embeddings; weight gradients of the worst layer")
+    for dtype in (torch.float16, torch.bfloat16, torch.float32):
+        for name, kind in (("PyTorch", reference.GaitFM), ("ours", GaitFM)):
+            with backend("triton") if name == "ours" else nullcontext() if ON_GPU else TensorCoreConvolutions():
+                results = backward(build(kind), clips, labels, dtype)[1]
+            errors = [((got - want).norm() / want.norm()).item() for got, want in zip(results, exact)]
+            print(f"{dtype!s:16}{name:9}{errors[0]:.1e}  {max(errors[1:]):.1e}", flush=True)
+
+
+def print_losses(batches):
+    print("Mean loss over each quarter of the steps")
+    for name, kind in (("PyTorch", reference.GaitFM), ("ours", GaitFM)):
+        model, losses = build(kind), []
+        optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+        for clips, labels in batches:
+            losses.append(backward(model, clips, labels, DTYPE)[0])
+            optimizer.step()
+        print(f"{name:9}" + "  ".join(f"{quarter.mean():.4f}" for quarter in torch.tensor(losses).chunk(4)), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--silhouettes", metavar="DIR", help="use real frames instead of synthetic walkers")
+    parser.add_argument("--clips", type=int, default=32 if ON_GPU else 4)
+    parser.add_argument("--frames", type=int, default=30 if ON_GPU else 15)
+    parser.add_argument("--steps", type=int, default=400 if ON_GPU else 40)
+    options = parser.parse_args()
+    walks = torch.from_numpy(
+        sample_clips(options.silhouettes, WALKS, 60) if options.silhouettes else synthetic.clips(WALKS, 60)
+    )
+    torch.backends.cudnn.allow_tf32 = False
+    batches = [batch(walks, step, options.clips, options.frames) for step in range(options.steps)]
+    print_errors(*batches[0])
+    print_losses(batches)
+
+
+if __name__ == "__main__":
+    main()

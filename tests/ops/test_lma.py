@@ -1,0 +1,77 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gaitkernels import LMA, FrameMax, reference
+from gaitkernels.ops import lma
+from tests.accuracy import dtypes, in_layout, layouts, results
+
+NAN, INF = float("nan"), float("inf")
+
+
+@pytest.fixture(autouse=True)
+def _cpu_path_at_any_size(monkeypatch):
+    monkeypatch.setattr(lma, "_CPU_VALUES", 1)
+
+
+def assert_identical(ours, exact, x, device, *args):
+    for got, want in zip(results(ours, x.to(device), *args), results(exact, x, *args), strict=True):
+        torch.testing.assert_close(got.cpu(), want, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(ours(x.to(device), *args).cpu(), exact(x, *args), rtol=0, atol=0)
+
+
+def tied(*shape):
+    return torch.randint(-2, 3, shape) / 3
+
+
+@dtypes
+@layouts
+def test_equals_the_reference(device, dtype, channels_last):
+    x = in_layout(tied(3, 5, 11, 4, 7).to(dtype), channels_last)
+    assert_identical(LMA(), reference.LMA(), x, device)
+    assert_identical(FrameMax(), reference.FrameMax(), x, device)
+    assert_identical(FrameMax(), reference.FrameMax(), x, device, [1, 11, 4])
+
+
+def test_a_cards_own_tiles(card):
+    assert_identical(LMA(), reference.LMA(), tied(2, 5, 7, 9, 11), card)
+
+
+@settings(max_examples=25)
+@given(st.tuples(*[st.integers(1, 5)] * 4), st.sampled_from([1, 2, 3, 5, 257]), st.integers(0, 7), st.booleans())
+def test_any_shape(device, shape, window, extra, channels_last):
+    torch.manual_seed(0)
+    x = tied(*shape[:2], window + extra, *shape[2:])
+    x[0, :, window - 1] = 1
+    assert_identical(LMA(window), reference.LMA(window), in_layout(x, channels_last), device)
+
+
+@pytest.mark.parametrize(
+    ("frames", "maximum", "gradient"),
+    [
+        ([1, 1, 1], 1, [1, 0, 0]),
+        ([0, 2, 2], 2, [0, 1, 0]),
+        ([NAN, 6, 8], NAN, [1, 0, 0]),
+        ([6, NAN, 8], NAN, [0, 1, 0]),
+        ([-INF, -INF, -INF], -INF, [1, 0, 0]),
+        ([1, 2, 3, 9], 3, [0, 0, 1, 0]),
+    ],
+)
+def test_ties_and_non_finite_values(device, frames, maximum, gradient):
+    x = torch.tensor(frames, dtype=torch.float32, device=device).view(1, 1, -1, 1, 1)
+    y, dx = results(LMA(), x, grad=torch.ones(1, 1, 1, 1, 1))
+    assert y.item() == pytest.approx(maximum, nan_ok=True)
+    assert dx.flatten().tolist() == gradient
+
+
+def test_padding_is_ignored(device):
+    x = torch.tensor([[-3, -2, NAN, INF], [1, 2, 3, 4]], device=device).view(2, 1, 4, 1, 1)
+    assert FrameMax()(x, torch.tensor([2, 4])).flatten().tolist() == [-2, 4]
+
+
+def test_keeps_one_byte_for_each_output(kernels):
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.nbytes), lambda _: None):
+        y = LMA()(torch.randn(2, 4, 9, 3, 3, device=kernels, requires_grad=True))
+    assert sum(kept) == y.numel()
