@@ -9,7 +9,7 @@ from benchmarks import peers
 from benchmarks.machine import DEVICE, DTYPE, ON_GPU
 from gaitkernels import reference
 
-BATCH = 64 if ON_GPU else 2
+BATCH = 64 if ON_GPU else 4
 PASSES = {"forward": peers.forward, "forward + backward": peers.forward_and_backward}
 implementations = pytest.mark.parametrize("implementation", ["ours", "eager", "compiled"])
 layouts = pytest.mark.parametrize("layout", ["contiguous", "channels-last"])

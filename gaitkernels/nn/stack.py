@@ -7,7 +7,6 @@ from gaitkernels.nn.fusion import as_chain
 from gaitkernels.ops import chain as chains
 from gaitkernels.ops import dispatch
 from gaitkernels.ops.fpsl.paths import compute_dtype
-from gaitkernels.ops.registry import needs_grad
 from gaitkernels.reference.checks import Lengths, check_features, clip_lengths
 
 
@@ -39,4 +38,4 @@ class Stack(reference.Stack):
         chain = as_chain(self, Stack)
         if chain is None or x.numel() == 0:
             return super()._run(x)
-        return chains.run_with_torch(chain, x, needs_grad(x))
+        return chains.run_with_torch(chain, x)

@@ -79,6 +79,17 @@ def test_input_gradient_breaks_ties_as_the_reference_does(device):
     assert dx[still.to(device) == 0].ne(0).any()
 
 
+@pytest.mark.parametrize("zeroed", ["weight", "bias"])
+def test_parameters_that_start_at_zero_get_their_gradients(device, zeroed):
+    def build(layers):
+        return layers.Stack(*[layers.FPSL(8, 8, 0, bias=zeroed == "bias", algorithm="winograd") for _ in range(2)])
+
+    (ours, exact), x = twins(build, device), sparse_features(1, 8, 4, 4, 20)
+    for stack in (ours, exact):
+        torch.nn.init.zeros_(getattr(stack[0], zeroed))
+    assert_close(results(ours, x.to(device), input_grad=False), results(exact, x.double(), input_grad=False))
+
+
 def test_padding_may_hold_anything(device):
     stack, x = forked(gaitkernels.nn).to(device), sparse_features(2, 1, 9, 4, 6).to(device)
     alone = stack(x[:1, :, :4])

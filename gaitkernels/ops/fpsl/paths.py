@@ -30,11 +30,8 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
 
 
 def geometry_obstacle(weight: Tensor, stride: Triple, padding: Triple) -> str | None:
-    if (
-        weight.shape[3:] != (3, 3, 3)
-        or triple("stride", stride, 1) != (1, 1, 1)
-        or triple("padding", padding, 0) != (1, 1, 1)
-    ):
+    steps, pads = triple("stride", stride, 1), triple("padding", padding, 0)
+    if weight.shape[3:] != (3, 3, 3) or steps != (1, 1, 1) or pads != (1, 1, 1):
         return "the kernels take only kernel_size=3, stride=1 and padding=1"
     return None
 
@@ -65,7 +62,7 @@ def torch_fpsl(
     *,
     window: int = 1,
     channels_last: bool,
-    dense_grad: bool,
+    wanted: Tensor | None = None,
 ) -> Tensor:
     """The fastest 3x3x3 form made of PyTorch's own operators, followed by LMA over `window` frames."""
     convolve = partial(fpsl, parts=heights)
@@ -73,7 +70,7 @@ def torch_fpsl(
         work = _flops(x, weight) // len(heights)
         pays = x.size(1) >= _WINOGRAD_CHANNELS and work >= _WINOGRAD_FLOPS and _saves(F5, x.size(2), 70)
         if algorithm == "winograd" or (algorithm == "auto" and x.dtype == torch.float32 and pays):
-            return portable_fpsl(x, weight, bias, heights, negative_slope, window, channels_last, dense_grad)
+            return portable_fpsl(x, weight, bias, heights, negative_slope, window, channels_last, wanted)
         if work < _GROUPED_FLOPS and weight.size(0) > 2 and min(heights) == max(heights):
             convolve = partial(grouped_fpsl)
     y = dense(convolve(x, weight, bias, negative_slope=negative_slope), channels_last)

@@ -22,7 +22,6 @@ class Settings(NamedTuple):
     negative_slope: float | None
     window: int
     channels_last: bool
-    dense_grad: bool
     input_grad: bool
     weight_grad: bool
     bias_grad: bool
@@ -58,7 +57,9 @@ def _pool(frames: Tensor, window: int) -> list[Tensor]:
 
 class PortableFPSL(Operator, name="portable_fpsl"):
     @staticmethod
-    def allocate(x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings) -> tuple[Tensor, ...]:
+    def allocate(
+        x: Tensor, weight: Tensor, bias: Tensor | None, wanted: Tensor | None, settings: Settings
+    ) -> tuple[Tensor, ...]:
         shape, layout = (x.size(0), weight.size(1), x.size(2) // settings.window, *x.shape[3:]), settings.channels_last
         trains = settings.input_grad or settings.weight_grad or settings.bias_grad
         return (
@@ -69,7 +70,14 @@ class PortableFPSL(Operator, name="portable_fpsl"):
         )
 
     @staticmethod
-    def compute(outputs: Sequence[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings) -> None:
+    def compute(
+        outputs: Sequence[Tensor],
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        wanted: Tensor | None,
+        settings: Settings,
+    ) -> None:
         y, positive, winners, occupied = outputs
         find_occupied(x, occupied)
         y.zero_()
@@ -92,16 +100,22 @@ class PortableFPSL(Operator, name="portable_fpsl"):
 
     @staticmethod
     def keep(
-        outputs: Sequence[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings
+        outputs: Sequence[Tensor],
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        wanted: Tensor | None,
+        settings: Settings,
     ) -> Sequence[Tensor]:
-        return x, weight, *outputs[1:]
+        _, positive, winners, occupied = outputs
+        return x, weight, positive, winners, wanted if settings.input_grad else occupied
 
     @staticmethod
     def backward(
         grad: Tensor, kept: Sequence[Tensor], needed: Sequence[bool], settings: Settings
     ) -> Sequence[Tensor | None]:
         grads = PortableFPSLBackward.apply(grad, *kept, settings)
-        return [grad if is_needed else None for grad, is_needed in zip(grads, needed)]
+        return [grad if is_needed else None for grad, is_needed in zip(grads, needed)] + [None]
 
 
 def _before_activation(grad: Tensor, positive: Tensor, index: Index, slope: float | None) -> Tensor:
@@ -132,7 +146,13 @@ def _output_grad_planes(grad: Tensor, positive: Tensor, winners: Tensor, patch: 
 class PortableFPSLBackward(Operator, name="portable_fpsl_backward"):
     @staticmethod
     def allocate(
-        grad: Tensor, x: Tensor, weight: Tensor, positive: Tensor, winners: Tensor, occupied: Tensor, settings: Settings
+        grad: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        positive: Tensor,
+        winners: Tensor,
+        wanted: Tensor | None,
+        settings: Settings,
     ) -> tuple[Tensor, ...]:
         return (
             empty(x, x.shape, is_channels_last(x)) if settings.input_grad else absent(x),
@@ -144,11 +164,11 @@ class PortableFPSLBackward(Operator, name="portable_fpsl_backward"):
     @torch.autocast("cpu", enabled=False)
     def compute(
         outputs: Sequence[Tensor], grad: Tensor, x: Tensor, weight: Tensor,
-        positive: Tensor, winners: Tensor, occupied: Tensor, settings: Settings,
+        positive: Tensor, winners: Tensor, wanted: Tensor | None, settings: Settings,
     ) -> None:  # fmt: skip
         dx, d_weight, d_bias = outputs
         dx.zero_()
-        wanted = np.ones(occupied.shape, bool) if settings.dense_grad else occupied.numpy()
+        covered = np.ones((len(x), 1, *x.shape[2:]), bool) if wanted is None else wanted.numpy()
         transforms, which = Transforms(settings.channels_last), [settings.input_grad, settings.weight_grad, False]
         for group, strips in _groups(weight, settings.heights):
             if settings.bias_grad:
@@ -157,7 +177,7 @@ class PortableFPSLBackward(Operator, name="portable_fpsl_backward"):
             filters = transforms.filters(weight[group])
             d_filters = torch.zeros_like(filters)
             for patch in (
-                patches(wanted, strips, max(weight.shape[1:3]), F5.tile, settings.window) if any(which) else ()
+                patches(covered, strips, max(weight.shape[1:3]), F5.tile, settings.window) if any(which) else ()
             ):
                 d_planes, d_patch_filters, _ = torch.ops.aten.convolution_backward(
                     _output_grad_planes(grad, positive, winners, patch, settings), _input_planes(x, patch, transforms),
@@ -180,8 +200,8 @@ def portable_fpsl(
     negative_slope: float | None,
     window: int,
     channels_last: bool,
-    dense_grad: bool,
+    wanted: Tensor | None,
 ) -> Tensor:
-    """Without `dense_grad`, the gradient of `x` is right only where `x` is not background."""
-    settings = Settings(heights, negative_slope, window, channels_last, dense_grad, *map(needs_grad, (x, weight, bias)))
-    return PortableFPSL.apply(x, weight, bias, settings)[0]
+    """With `wanted`, a mask `[N, 1, D, H, W]` that covers all non-zero `x`, the gradient of `x` is right only there."""
+    settings = Settings(heights, negative_slope, window, channels_last, *map(needs_grad, (x, weight, bias)))
+    return PortableFPSL.apply(x, weight, bias, wanted, settings)[0]
