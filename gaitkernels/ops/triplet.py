@@ -13,7 +13,8 @@ def _distances(points: Tensor) -> Tensor:
     a GPU its backward pass stores all N x N x C differences.
     """
     products = points @ points.mT
-    norms = products.diagonal(dim1=1, dim2=2)
+    # Not `products.diagonal()`, whose gradient Inductor gets wrong here (torch 2.14).
+    norms = torch.where(torch.eye(points.size(1), dtype=torch.bool, device=points.device), products, 0).sum(2)
     squares = norms[:, :, None] + norms[:, None] - 2 * products
     coincide = squares <= 0
     return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0)

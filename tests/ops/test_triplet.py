@@ -66,6 +66,12 @@ def test_overflow_reaches_the_loss(value):
     assert not dx.isfinite().all()
 
 
+def test_compiled_by_inductor():
+    x, labels = torch.randn(6, 8, 3, device=DEVICE), torch.arange(6, device=DEVICE) // 2
+    compiled = torch.compile(TripletLoss(), fullgraph=True)
+    assert_close(results(compiled, x, labels), results(TripletLoss(), x, labels))
+
+
 def test_memory_is_quadratic():
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.numel()), lambda _: None):
