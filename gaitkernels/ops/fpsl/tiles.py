@@ -111,7 +111,7 @@ def weight_grad_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Weig
     if family == "interpreter":
         tile = WeightGradTile(1024, 256, 256, 512, warps=4, stages=1, programs_per_multiprocessor=2)
     elif (dtype == torch.float32 and not conv.tf32) or conv.ins % 8:
-        tile = WeightGradTile(32, 64, 64, 0, warps=4, stages=3, programs_per_multiprocessor=16)
+        tile = WeightGradTile(128 // dtype.itemsize, 64, 64, 0, warps=4, stages=3, programs_per_multiprocessor=16)
     else:
         outs = _rounded(conv.outs)
         tile = _WEIGHT_GRAD[family][min(max(_rounded(conv.ins), outs // 2), outs), outs]
