@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from gaitkernels.atomic import replacing
 from gaitkernels.checkpoint.authors import from_authors, to_authors
 
 FORMAT, VERSION = "gaitkernels checkpoint", 1
@@ -67,15 +68,9 @@ class Checkpoint:
 
 
 def _write(contents: dict[str, Any], path: Path) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with open(partial, "wb") as file:
+    with replacing(path) as partial:
+        with partial.open("wb") as file:
             torch.save(contents, file)
-            file.flush()
-            os.fsync(file.fileno())
         # Otherwise a good checkpoint could be replaced by one that `load` refuses.
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(partial):
             raise ValueError(f"a checkpoint may hold only tensors and plain values, got {', '.join(unsafe)}")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

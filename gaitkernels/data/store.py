@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from gaitkernels.atomic import flush_to_disk, replacing
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.frames import Frames
 from gaitkernels.data.walk import Label, Walk, is_clutter
-from gaitkernels.support.files import flush_to_disk, replacing, sole_writer
+from gaitkernels.support.files import sole_writer
 
 FORMAT, VERSION = "gaitkernels-walks", 1
 INDEX = "walks.json"

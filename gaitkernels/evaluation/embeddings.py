@@ -11,11 +11,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from gaitkernels.atomic import replacing
 from gaitkernels.data import open_dataset
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.walk import Label, Walk
 from gaitkernels.evaluation.recognizer import Recognizer
-from gaitkernels.support.files import check_new_file, replacing
+from gaitkernels.support.files import check_new_file
 
 FORMAT, VERSION = "gaitkernels embeddings", "1"
 

@@ -15,9 +15,10 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shapes_config
 
 from gaitkernels import reference
+from gaitkernels.atomic import replacing
 from gaitkernels.models import GaitViT
 from gaitkernels.reference.checks import check_choice, check_count
-from gaitkernels.support.files import check_new_file, replacing
+from gaitkernels.support.files import check_new_file
 
 _EXAMPLE_SIZES = {"batch": 2, "frames": 30}
 _OPSET = 18

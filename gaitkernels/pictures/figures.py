@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gaitkernels.support.files import check_new_file, replacing
+from gaitkernels.atomic import replacing
+from gaitkernels.support.files import check_new_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

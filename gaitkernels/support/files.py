@@ -1,6 +1,5 @@
-"""Output files that never replace something by accident, or stand half written."""
+"""Output files that never replace something by accident."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,24 +19,6 @@ def check_new_file(path: str | Path, overwrite: bool) -> Path:
     if Path(path).is_dir():
         raise IsADirectoryError(f"{path} is a folder; give the name of the file to write.")
     return check_new(path, overwrite)
-
-
-def flush_to_disk(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
-    try:
-        yield partial
-        flush_to_disk(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -30,8 +30,8 @@ def authors_model(kind, variant):
 
 def losses(model, clips, labels, lengths=None):
     embeddings, logits = model(clips, lengths)
-    targets = labels[:, None].expand(-1, logits.size(2))
-    return embeddings, TripletLoss()(embeddings, labels), F.cross_entropy(logits.to(model.norm.weight.dtype), targets)
+    rows, targets = logits.to(model.norm.weight.dtype).mT.flatten(0, 1), labels[:, None].expand(-1, logits.size(2))
+    return embeddings, TripletLoss()(embeddings, labels), F.cross_entropy(rows, targets.flatten())
 
 
 def step(model, clips, lengths=None):

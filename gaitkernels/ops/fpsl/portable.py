@@ -106,7 +106,7 @@ class PortableFPSL(Operator, name="portable_fpsl"):
         bias: Tensor | None,
         wanted: Tensor | None,
         settings: Settings,
-    ) -> Sequence[Tensor]:
+    ) -> Sequence[Tensor | None]:
         _, positive, winners, occupied = outputs
         return x, weight, positive, winners, wanted if settings.input_grad else occupied
 
