@@ -68,7 +68,7 @@ def _window_max(name: str, x: Tensor, window: int, lengths: list[int] | None) ->
     faster = x.is_cuda and (lengths is not None or x.numel() >= _GPU_VALUES)
     if dispatch.use_kernels(name, dispatch.triton_obstacle(x.device, x.dtype), faster=faster) and x.numel() > 0:
         return WindowMax.apply(x, Settings(window, x.size(2), lengths, is_channels_last(x), needs_grad(x)))[0]
-    if x.is_cpu and lengths is None and x.numel() >= _CPU_VALUES:
+    if x.is_cpu and lengths is None and not torch.compiler.is_exporting() and x.numel() >= _CPU_VALUES:
         return portable.window_max(x, window or x.size(2))
     return None
 
