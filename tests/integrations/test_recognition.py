@@ -219,7 +219,6 @@ def test_near_misses_of_gem_are_left(forward):
         (nn.MaxPool3d((3, 1, 1), ceil_mode=True), "ceil_mode"),
         (nn.MaxPool3d((3, 1, 1), return_indices=True), "return_indices"),
         (nn.BatchNorm3d(4), "no kernel"),
-        (torch.fx.symbolic_trace(conv(4, 4)), "being saved"),
         (FPSL(4, 4), "already"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -228,6 +227,12 @@ def test_uncovered_options_are_left_with_their_reason(layer, reason):
     report = accelerate(layer)
     assert not report.replaced
     assert reason in report.left[""]
+
+
+def test_a_class_with_its_own_pickling_is_left():
+    report = accelerate(torch.fx.symbolic_trace(conv(4, 4)))
+    assert "being saved" in report.left[""]
+    assert list(report.replaced) == ["inner"]
 
 
 def test_our_own_model_stays_fused():
