@@ -61,7 +61,7 @@ def set_plan(module: nn.Module, plan: Plan | None) -> None:
         module.__dict__[_PLAN] = plan
     elif isinstance(module, _Accelerated):
         module.__dict__.pop(_PLAN, None)
-        module.__class__ = original_class(module)  # type: ignore[assignment]
+        module.__class__ = original_class(module)
 
 
 def _needs_pytorch_operators() -> bool:

@@ -5,6 +5,7 @@ code runs with its globals and its `self` replaced by stand-ins. All it can reac
 attributes whose values are noted. So its term is what it computes for every input, and it has no other effect.
 """
 
+import builtins
 import dis
 import inspect
 from collections.abc import Callable, Hashable, Iterator
@@ -86,7 +87,7 @@ def _outside(name: str, value: object) -> Any:
 
 class _Globals(dict[str, Any]):
     def __init__(self, function: FunctionType) -> None:
-        self.actual = function.__builtins__ | function.__globals__
+        self.actual = vars(builtins) | function.__globals__
 
     def __missing__(self, name: str) -> Any:
         return _outside(name, self.actual[name])
