@@ -1,7 +1,7 @@
-"""What the fused backbone does to GaitFM's numbers: `python -m benchmarks.accuracy [--silhouettes DIR]`.
+"""What the fused backbone does to GaitFM's numbers: `python -m benchmarks.accuracy {errors,losses}`.
 
-Prints each dtype's error against float64 beside PyTorch's own, then both models' losses over the same training steps.
-Without a GPU, set TRITON_INTERPRET=1: the errors then come from the interpreter, and the losses from the CPU path.
+`errors` prints each dtype's error against float64 beside PyTorch's own. Without a GPU it needs TRITON_INTERPRET=1.
+`losses` trains our model and the reference from one seed on the same batches.
 """
 
 import argparse
@@ -65,11 +65,11 @@ def print_errors(clips, labels):
             print(f"{dtype!s:16}{name:9}{errors[0]:.1e}  {max(errors[1:]):.1e}", flush=True)
 
 
-def print_losses(batches):
+def print_losses(batches, learning_rate):
     print("Mean loss over each quarter of the steps")
     for name, kind in (("PyTorch", reference.GaitFM), ("ours", GaitFM)):
         model, losses = build(kind), []
-        optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+        optimizer = torch.optim.Adam(model.parameters(), learning_rate)
         for clips, labels in batches:
             losses.append(backward(model, clips, labels, DTYPE)[0])
             optimizer.step()
@@ -78,18 +78,22 @@ def print_losses(batches):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=["errors", "losses"])
     parser.add_argument("--silhouettes", metavar="DIR", help="use real frames instead of synthetic walkers")
     parser.add_argument("--clips", type=int, default=32 if ON_GPU else 4)
     parser.add_argument("--frames", type=int, default=30 if ON_GPU else 15)
-    parser.add_argument("--steps", type=int, default=400 if ON_GPU else 40)
+    parser.add_argument("--steps", type=int, default=400 if ON_GPU else 100)
+    parser.add_argument("--learning-rate", type=float, default=1e-4 if ON_GPU else 1e-3)
     options = parser.parse_args()
     walks = torch.from_numpy(
         sample_clips(options.silhouettes, WALKS, 60) if options.silhouettes else synthetic.clips(WALKS, 60)
     )
     torch.backends.cudnn.allow_tf32 = False
     batches = [batch(walks, step, options.clips, options.frames) for step in range(options.steps)]
-    print_errors(*batches[0])
-    print_losses(batches)
+    if options.check == "errors":
+        print_errors(*batches[0])
+    else:
+        print_losses(batches, options.learning_rate)
 
 
 if __name__ == "__main__":

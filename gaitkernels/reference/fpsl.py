@@ -15,10 +15,10 @@ ALGORITHMS = ("auto", "winograd", "direct")
 
 
 def triple(name: str, value: Triple, least: int) -> tuple[int, ...]:
-    values: Any = tuple(value) if isinstance(value, (list, tuple)) else (value,) * 3
+    values: list[Any] = list(value) if isinstance(value, Sequence) else [value] * 3
     if len(values) != 3 or not all(is_integer(entry) and entry >= least for entry in values):
         raise ValueError(f"{name} must be one or three integers of at least {least}, got {value!r}")
-    return values
+    return tuple(values)
 
 
 def count_parts(parts: Parts) -> int:
