@@ -68,7 +68,7 @@ def measure(benchmark, request):
         peak = machine.peak_bytes(run)
         estimate = machine.seconds(run)
         iterations = math.ceil(SECONDS_PER_ROUND / estimate)
-        rounds = max(3 if estimate > 1 else 7, round(SECONDS_PER_CASE / (estimate * iterations)))
+        rounds = max(3 if estimate > 1 else 5, round(SECONDS_PER_CASE / (estimate * iterations)))
         benchmark.group = case
         benchmark.pedantic(run, rounds=rounds, iterations=iterations)
         if benchmark.stats is None:

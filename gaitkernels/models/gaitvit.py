@@ -69,7 +69,7 @@ class GaitViT(nn.Module):
         # ViT was pretrained on pixels from -1 to 1.
         pixels = (2 * images[:, 0] - 1).unfold(1, patch, patch).unfold(2, patch, patch)
         patches = self.patches(pixels.flatten(3).flatten(1, 2))
-        tokens = torch.cat([self.class_token.expand(len(images), -1, -1), patches], 1) + self.positions
+        tokens = torch.cat([self.class_token.expand(images.size(0), -1, -1), patches], 1) + self.positions
         return self.norm(self.layers(tokens)[:, 0])
 
     @classmethod

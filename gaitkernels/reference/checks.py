@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 from torch import SymInt, Tensor
 
@@ -30,8 +31,12 @@ def is_integer(value: object) -> bool:
     return isinstance(value, (Integral, SymInt)) and not isinstance(value, bool)
 
 
+def is_count(value: Any, least: int = 1) -> bool:
+    return is_integer(value) and value >= least
+
+
 def check_count(name: str, value: int, least: int = 1) -> None:
-    if not is_integer(value) or value < least:
+    if not is_count(value, least):
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
 
 

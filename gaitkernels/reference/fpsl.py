@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaitkernels.reference.checks import check_choice, check_count, check_device, check_features, is_integer
+from gaitkernels.reference.checks import check_choice, check_count, check_device, check_features, is_count
 
 Parts = int | Sequence[int]
 Triple = int | Sequence[int]
@@ -16,14 +16,14 @@ ALGORITHMS = ("auto", "winograd", "direct")
 
 def triple(name: str, value: Triple, least: int) -> tuple[int, ...]:
     values: list[Any] = list(value) if isinstance(value, Sequence) else [value] * 3
-    if len(values) != 3 or not all(is_integer(entry) and entry >= least for entry in values):
+    if len(values) != 3 or not all(is_count(entry, least) for entry in values):
         raise ValueError(f"{name} must be one or three integers of at least {least}, got {value!r}")
     return tuple(values)
 
 
 def count_parts(parts: Parts) -> int:
     counts = parts if isinstance(parts, (list, tuple)) else [parts]
-    if not counts or not all(is_integer(count) and count >= 1 for count in counts):
+    if not counts or not all(is_count(count) for count in counts):
         raise ValueError(f"parts must be a positive count or a list of positive heights, got {parts!r}")
     return int(parts) if not isinstance(parts, Sequence) else len(parts)
 

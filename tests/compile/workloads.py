@@ -6,6 +6,7 @@ from itertools import pairwise, product
 import torch
 
 from gaitkernels import FPSL, LMA, FrameMax, GaitFM, GeM, SpatialPool, Stack, WGeM
+from gaitkernels.ops.temporal_max import temporal_max
 
 HALF, BFLOAT, FLOAT = torch.float16, torch.bfloat16, torch.float32
 LAYOUTS = (torch.contiguous_format, torch.channels_last_3d)
@@ -49,6 +50,7 @@ def pooling():
         step(LMA(), x)
         step(FrameMax(), x, [4])
         step(WGeM(128), x[:, :, 0])
+    step(partial(temporal_max, window=5, stride=3, padding=1), features(64, HALF))
     step(GeM(), torch.empty(1, 512, 1, 2816, dtype=HALF, requires_grad=True))
     step(WGeM(3), torch.empty(1, 3, 2, 1, requires_grad=True))
 

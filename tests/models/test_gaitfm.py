@@ -19,8 +19,7 @@ variants = pytest.mark.parametrize("variant", recipe.STAGES)
 
 @pytest.fixture(autouse=True)
 def _winograd_at_any_size(monkeypatch):
-    monkeypatch.setattr(paths, "_WINOGRAD_FLOPS", 0)
-    monkeypatch.setattr(paths, "_saves", lambda *_: True)
+    monkeypatch.setattr(paths, "_winograd_pays_on_cpu", lambda x, weight, strips: x.size(1) > 1)
 
 
 def authors_model(kind, variant):

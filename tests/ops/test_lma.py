@@ -4,15 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gaitkernels import LMA, FrameMax, reference
-from gaitkernels.ops import lma
 from tests.accuracy import dtypes, in_layout, layouts, results
 
 NAN, INF = float("nan"), float("inf")
-
-
-@pytest.fixture(autouse=True)
-def _cpu_path_at_any_size(monkeypatch):
-    monkeypatch.setattr(lma, "_CPU_VALUES", 1)
 
 
 def assert_identical(ours, exact, x, device, *args):
@@ -63,6 +57,12 @@ def test_ties_and_non_finite_values(device, frames, maximum, gradient):
     y, dx = results(LMA(), x, grad=torch.ones(1, 1, 1, 1, 1))
     assert y.item() == pytest.approx(maximum, nan_ok=True)
     assert dx.flatten().tolist() == gradient
+
+
+def test_channels_last_windows_of_minus_infinity(device):
+    x = in_layout(torch.full((1, 2, 6, 2, 2), -INF, device=device), True)
+    _, dx = results(LMA(), x, grad=torch.ones(1, 2, 2, 2, 2))
+    assert dx.movedim(2, -1).flatten(0, 3).tolist() == [[1, 0, 0, 1, 0, 0]] * 8
 
 
 def test_padding_is_ignored(device):

@@ -13,6 +13,8 @@ from gaitkernels.ops.tensors import cdiv
 BAND_ROWS = 16
 # Values in one patch's frames: enough to keep oneDNN efficient, and few enough to stay in cache.
 MIN_VALUES, MAX_VALUES = 2**19, 2**21
+# Every call lays the filters out afresh, so wide layers need larger patches: this many values for each of theirs.
+VALUES_PER_CHANNEL_PAIR = 40
 # oneDNN generates code for each new shape, so widths come in steps.
 COLUMN_STEP = 2
 ALL = slice(None)
@@ -63,11 +65,13 @@ def _split(start: int, stop: int, most: int, multiple: int = 1) -> list[slice]:
 def patches(occupied: np.ndarray, strips: list[slice], channels: int, tile: int, window: int) -> Iterator[Patch]:
     """Patches of whole pooling windows, covering every output of `strips` that an occupied input reaches."""
     clips, _, frames, _, width = occupied.shape
+    least = max(MIN_VALUES, VALUES_PER_CHANNEL_PAIR * channels**2)
+    most = max(MAX_VALUES, 2 * least)
     bands = [(strip, rows) for strip in strips for rows in _split(strip.start, strip.stop, BAND_ROWS)]
     for strip, rows in bands:
         frame_values = (rows.stop - rows.start) * width * channels
-        for group in _split(0, clips, cdiv(MIN_VALUES, frames * frame_values)):
-            for times in _split(0, frames // window * window, MAX_VALUES // frame_values, tile * window):
+        for group in _split(0, clips, cdiv(least, frames * frame_values)):
+            for times in _split(0, frames // window * window, most // frame_values, tile * window):
                 patch = Patch(group, times, rows, ALL, strip)
                 columns = np.flatnonzero(occupied[patch.source(frames, halo=1)[0]].any((0, 1, 2, 3)))
                 if len(columns):

@@ -14,9 +14,8 @@ from gaitkernels.reference.fpsl import Triple, fpsl, triple
 
 # The kernels' launches cost the host about as long as cuDNN takes for this much work, or for six strips of any size.
 _GPU_FLOPS, _GPU_FLOPS_PER_STRIP = 10**11, 2 * 10**10
-# Per strip on a CPU: Winograd pays above the first, and one grouped call beats a loop below the second.
-_WINOGRAD_FLOPS, _GROUPED_FLOPS = 10**8, 10**6
-_WINOGRAD_CHANNELS = 16
+# On a CPU, one grouped call beats a loop below this much work for each strip.
+_GROUPED_FLOPS = 10**6
 
 
 def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
@@ -52,6 +51,20 @@ def kernels_are_faster(x: Tensor, weight: Tensor, strips: int, tile: int) -> boo
     return _saves(FORMS[tile], x.size(2), 60 if strips == 1 else 100)
 
 
+def _winograd_pays_on_cpu(x: Tensor, weight: Tensor, strips: int) -> bool:
+    """The products must outweigh the transforms of the activations, those of the weights, and Python's time."""
+    outs, ins = weight.shape[1:3]
+    pixels = x.numel() // ins
+    return (
+        x.dtype == torch.float32
+        and min(ins, outs) >= 32
+        and max(ins, outs) >= 64
+        and pixels >= weight.size(0) * 24 * max(ins, outs)
+        and _flops(x, weight) >= max(strips, 4) * 10**9
+        and _saves(F5, x.size(2), 65)
+    )
+
+
 def torch_fpsl(
     x: Tensor,
     weight: Tensor,
@@ -66,12 +79,15 @@ def torch_fpsl(
 ) -> Tensor:
     """The fastest 3x3x3 form made of PyTorch's own operators, followed by LMA over `window` frames."""
     convolve = partial(fpsl, parts=heights)
-    if x.is_cpu and not torch.compiler.is_exporting() and compute_dtype(x, weight) in (torch.float32, torch.float64):
-        work = _flops(x, weight) // len(heights)
-        pays = x.size(1) >= _WINOGRAD_CHANNELS and work >= _WINOGRAD_FLOPS and _saves(F5, x.size(2), 70)
-        if algorithm == "winograd" or (algorithm == "auto" and x.dtype == torch.float32 and pays):
+    # An exported graph cannot choose by size. In torch 2.11, `is_exporting()` is true under torch.compile too.
+    if (
+        x.is_cpu
+        and not torch.compiler._is_exporting_flag
+        and compute_dtype(x, weight) in (torch.float32, torch.float64)
+    ):
+        if algorithm == "winograd" or (algorithm == "auto" and _winograd_pays_on_cpu(x, weight, len(heights))):
             return portable_fpsl(x, weight, bias, heights, negative_slope, window, channels_last, wanted)
-        if work < _GROUPED_FLOPS and weight.size(0) > 2 and min(heights) == max(heights):
+        if _flops(x, weight) < _GROUPED_FLOPS * len(heights) and weight.size(0) > 2 and min(heights) == max(heights):
             convolve = partial(grouped_fpsl)
     y = dense(convolve(x, weight, bias, negative_slope=negative_slope), channels_last)
     return lma(y, window) if window > 1 else y

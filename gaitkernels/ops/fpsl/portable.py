@@ -51,7 +51,7 @@ def _convolve(x: Tensor, occupied: np.ndarray, filters: Tensor, patch: Patch, tr
 def _pool(frames: Tensor, window: int) -> list[Tensor]:
     """The maximum of each window, and its place there."""
     clips, channels, _, height, width = frames.shape
-    pooled = pool_frames(frames.movedim(1, -1).reshape(-1, window, height * width * channels), window)
+    pooled = pool_frames(frames.movedim(1, -1).reshape(-1, window, height * width * channels), window, window)
     return [each.view(clips, -1, height, width, channels).movedim(-1, 1) for each in pooled]
 
 
@@ -90,7 +90,7 @@ class PortableFPSL(Operator, name="portable_fpsl"):
                 if winners.numel():
                     y[index], winners[index] = _pool(frames, window)
                 else:
-                    y[index] = frames if window == 1 else window_max(frames, window)
+                    y[index] = frames if window == 1 else window_max(frames, window, window)
             if bias is not None:
                 y[:, :, :, strips[0].start : strips[-1].stop].add_(bias[group, :, None, None, None])
         if present(positive) is not None:

@@ -15,9 +15,7 @@ from gaitkernels.reference.checks import Lengths, check_features, clip_lengths
 from gaitkernels.reference.lma import check_window
 
 # Below this many values, PyTorch's kernel is done before a Triton launch has left the host.
-_GPU_VALUES = 2**22
-# Below this many, the CPU path's views cost more than its vectors save.
-_CPU_VALUES = 2**14
+GPU_VALUES = 2**22
 
 
 class Settings(NamedTuple):
@@ -65,11 +63,12 @@ class WindowMaxBackward(Operator, name="window_max_backward"):
 
 def _window_max(name: str, x: Tensor, window: int, lengths: list[int] | None) -> Tensor | None:
     """The result from the kernels or the CPU path, or None where the reference is as fast."""
-    faster = x.is_cuda and (lengths is not None or x.numel() >= _GPU_VALUES)
+    faster = x.is_cuda and (lengths is not None or x.numel() >= GPU_VALUES)
     if dispatch.use_kernels(name, dispatch.triton_obstacle(x.device, x.dtype), faster=faster) and x.numel() > 0:
         return WindowMax.apply(x, Settings(window, x.size(2), lengths, is_channels_last(x), needs_grad(x)))[0]
-    if x.is_cpu and lengths is None and not torch.compiler.is_exporting() and x.numel() >= _CPU_VALUES:
-        return portable.window_max(x, window or x.size(2))
+    # A compiler vectorises the reference itself, and would fix the clip length in this path.
+    if x.is_cpu and lengths is None and x.numel() > 0 and not torch.compiler.is_compiling():
+        return portable.window_max(x, window or x.size(2), window or x.size(2))
     return None
 
 

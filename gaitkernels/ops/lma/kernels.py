@@ -7,7 +7,7 @@ from gaitkernels.ops.numerics import beats, load_float, store_float
 
 
 @triton.jit
-def _locate(outer, windows, INNER: tl.constexpr, BLOCK: tl.constexpr):
+def locate(outer, windows, INNER: tl.constexpr, BLOCK: tl.constexpr):
     position = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     row = position // INNER
     return row // windows, row % windows, position % INNER, row < outer.to(tl.int64) * windows
@@ -19,7 +19,7 @@ def window_max(
     WINDOW: tl.constexpr, INNER: tl.constexpr, OUTER_PER_CLIP: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     size = WINDOW if WINDOW else frames
-    sequence, window, inner, inside = _locate(outer, frames // size, INNER, BLOCK)
+    sequence, window, inner, inside = locate(outer, frames // size, INNER, BLOCK)
     source = x + (sequence * frames + window * size) * INNER + inner
     length = (
         size if lengths is None else tl.load(lengths + sequence // OUTER_PER_CLIP, mask=inside, other=0).to(tl.int32)
@@ -39,7 +39,7 @@ def window_max(
 def window_max_backward(dy, winners, dx, outer, frames, WINDOW: tl.constexpr, INNER: tl.constexpr, BLOCK: tl.constexpr):
     """Also covers a last, partial window, whose frames get zeros."""
     size = WINDOW if WINDOW else frames
-    sequence, window, inner, inside = _locate(outer, tl.cdiv(frames, size), INNER, BLOCK)
+    sequence, window, inner, inside = locate(outer, tl.cdiv(frames, size), INNER, BLOCK)
     at, is_whole = (sequence * (frames // size) + window) * INNER + inner, inside & (window < frames // size)
     grad, winner = load_float(dy + at, is_whole), tl.load(winners + at, mask=is_whole, other=0).to(tl.int32)
     for k in range(size):

@@ -1,6 +1,5 @@
 """The maximum over windows of frames with any stride and padding, such as HSTL's windows of 5 at every third frame."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gaitkernels.ops import dispatch
-from gaitkernels.ops.lma import _GPU_VALUES, lma
+from gaitkernels.ops.lma import GPU_VALUES, lma, portable
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent, dense, empty, is_channels_last, present
 
@@ -36,7 +35,7 @@ class SlidingMax(Operator, name="sliding_max"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], x: Tensor, settings: Settings) -> None:
-        from gaitkernels.integrations.temporal_max import kernels
+        from gaitkernels.ops.temporal_max import kernels
 
         x = dense(x.detach(), settings.channels_last)
         kernels.launch(kernels.sliding_max, x, outputs[0], present(outputs[1]), *settings[:3])
@@ -57,7 +56,7 @@ class SlidingMaxBackward(Operator, name="sliding_max_backward"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], dy: Tensor, winners: Tensor, settings: Settings) -> None:
-        from gaitkernels.integrations.temporal_max import kernels
+        from gaitkernels.ops.temporal_max import kernels
 
         dy = dense(dy.detach(), settings.channels_last)
         kernels.launch(kernels.sliding_max_backward, outputs[0], dy, winners, *settings[:3])
@@ -70,18 +69,8 @@ def temporal_max(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
     obstacle = dispatch.triton_obstacle(x.device, x.dtype)
     if window > MAX_WINDOW:
         obstacle = f"overlapping windows may have at most {MAX_WINDOW} frames"
-    channels_last = is_channels_last(x)
-    if dispatch.use_kernels("LMA", obstacle, faster=x.is_cuda and x.numel() >= _GPU_VALUES):
-        return SlidingMax.apply(x, Settings(window, stride, padding, x.size(2), channels_last, needs_grad(x)))[0]
+    if dispatch.use_kernels("LMA", obstacle, faster=x.is_cuda and x.numel() >= GPU_VALUES):
+        return SlidingMax.apply(x, Settings(window, stride, padding, x.size(2), is_channels_last(x), needs_grad(x)))[0]
     if not x.is_cpu:
         return F.max_pool3d(x, (window, 1, 1), (stride, 1, 1), (padding, 0, 0))
-    if channels_last:
-        return _on_cpu(x.movedim(1, -1), 1, window, stride, padding).movedim(-1, 1)
-    return _on_cpu(x, 2, window, stride, padding)
-
-
-def _on_cpu(x: Tensor, time: int, window: int, stride: int, padding: int) -> Tensor:
-    """A CPU vectorises pooling only across the channels of a channels-last image, so each frame poses as those."""
-    images = x.contiguous().view(math.prod(x.shape[:time]), x.size(time), 1, -1).permute(0, 3, 1, 2)
-    pooled = F.max_pool2d(images, (window, 1), (stride, 1), (padding, 0))
-    return pooled.permute(0, 2, 3, 1).reshape(*x.shape[:time], -1, *x.shape[time + 1 :])
+    return portable.window_max(x, window, stride, padding)

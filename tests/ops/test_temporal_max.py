@@ -1,10 +1,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import assume, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gaitkernels.integrations.temporal_max import temporal_max
+from gaitkernels.ops.temporal_max import temporal_max
 from tests.accuracy import dtypes, in_layout
 
 
@@ -20,8 +20,6 @@ from tests.accuracy import dtypes, in_layout
 )
 def test_equals_max_pool3d_with_ties_and_infinities(device, dtype, window, stride, padding, spare, channels_last):
     padding = min(padding, window // 2)
-    # Windows side by side are LMA, which has tests of its own.
-    assume(stride != window or padding > 0)
     values = torch.tensor([0, 0, 1, 2, -torch.inf, -torch.inf, torch.inf])
     x = values[torch.randint(len(values), (2, 3, window + spare, 2, 5))].requires_grad_()
     expected = F.max_pool3d(x, (window, 1, 1), (stride, 1, 1), (padding, 0, 0))

@@ -1,12 +1,11 @@
 """Sliding maxima over a tensor `[outer, frames, INNER]`. A winner is a frame's place in its window."""
 
-# ruff: noqa: ANN001, ANN201 (Triton reads annotations as part of a kernel's signature)
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from gaitkernels.ops.lma.kernels import _locate
-from gaitkernels.ops.lma.launch import _block, _fold
+from gaitkernels.ops.lma.kernels import locate
+from gaitkernels.ops.lma.launch import block_size, fold
 from gaitkernels.ops.numerics import beats, load_float, store_float
 from gaitkernels.ops.tensors import cdiv
 
@@ -16,7 +15,7 @@ def sliding_max(
     x, y, winners, outer, frames, windows,
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, INNER: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    sequence, window, inner, inside = _locate(outer, windows, INNER, BLOCK)
+    sequence, window, inner, inside = locate(outer, windows, INNER, BLOCK)
     first = window * STRIDE - PADDING
     # If all its values are -inf, a window's first real frame wins.
     best, winner = tl.full([BLOCK], -float("inf"), tl.float32), tl.maximum(-first, 0).to(tl.int32)
@@ -37,7 +36,7 @@ def sliding_max_backward(
     WINDOW: tl.constexpr, STRIDE: tl.constexpr, PADDING: tl.constexpr, INNER: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """Each frame gathers from the windows that hold it, so no sum needs an atomic."""
-    sequence, frame, inner, inside = _locate(outer, frames, INNER, BLOCK)
+    sequence, frame, inner, inside = locate(outer, frames, INNER, BLOCK)
     total = tl.zeros([BLOCK], tl.float32)
     for back in tl.static_range((WINDOW + STRIDE - 1) // STRIDE):
         window = (frame + PADDING) // STRIDE - back
@@ -49,7 +48,7 @@ def sliding_max_backward(
 
 def launch(kernel: triton.JITFunction, clips: Tensor, pooled: Tensor, winners: Tensor | None, *geometry: int) -> None:
     """`clips` and `pooled` are the input and output, or their gradients."""
-    (per_clip, inner), block = _fold(clips), _block(clips)
+    (per_clip, inner), block = fold(clips), block_size(clips)
     written = pooled if kernel is sliding_max else clips
     sizes = len(clips) * per_clip, clips.size(2), pooled.size(2)
     kernel[(cdiv(written.numel(), block),)](clips, pooled, winners, *sizes, *map(int, geometry), inner, block)
