@@ -62,11 +62,11 @@ def chart(results, path):
     from matplotlib.figure import Figure
 
     speed_ups = {
-        case: peer["ms"] / rows["ours"]["ms"]
+        case + ("" if "compiled" in rows else " *"): peer["ms"] / rows["ours"]["ms"]
         for case, rows in by_case(results).items()
         if (peer := fastest_peer(rows)) and not case.startswith("Small")
     }
-    figure = Figure(figsize=(9, 0.9 + 0.24 * len(speed_ups)), layout="constrained")
+    figure = Figure(figsize=(9.5, 1.1 + 0.24 * len(speed_ups)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(list(speed_ups), list(speed_ups.values()), color="#2b6cb0"), fmt="%.1fx", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
@@ -74,6 +74,7 @@ def chart(results, path):
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(f"Speed-up over the faster of eager and compiled PyTorch ({results['hardware']})")
+    axes.set_xlabel("* against eager only", loc="right")
     figure.savefig(path, dpi=100)
 
 

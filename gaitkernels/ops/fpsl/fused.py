@@ -79,9 +79,8 @@ class ToPlanesBackward(Operator, name="frames_to_planes_backward"):
     @staticmethod
     def allocate(d_planes: Tensor, settings: Entry) -> tuple[Tensor, ...]:
         *_, height, width, channels = d_planes.shape
-        return (
-            empty(d_planes, (settings.clip_count, channels, settings.frames, height, width), settings.channels_last),
-        )
+        shape = (settings.clip_count, channels, settings.frames, height, width)
+        return (empty(d_planes, shape, settings.channels_last),)
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], d_planes: Tensor, settings: Entry) -> None:
@@ -112,10 +111,8 @@ class Convolve(Operator, name="convolve_planes"):
             next_occupancy = occupancy.new_empty(out.shape[1:4])
         else:
             time = () if settings.collapse else (clips.frames,)
-            out, next_occupancy = (
-                empty(x, (clips.count, channels, *time, height, width), settings.channels_last),
-                absent(x),
-            )
+            out = empty(x, (clips.count, channels, *time, height, width), settings.channels_last)
+            next_occupancy = absent(x)
         steps = 0 if not settings.keeps_codes else clips.count if settings.collapse else clips.slabs(end.step)
         codes = x.new_empty(steps, height, width, channels, dtype=end.code_dtype)
         reach = torch.empty_like(occupancy, dtype=torch.int8)
