@@ -15,7 +15,7 @@ from benchmarks.machine import DEVICE, DTYPE, ON_GPU
 from gaitkernels import GaitFM, TripletLoss, backend, reference
 from gaitkernels.data import sample_clips, synthetic
 
-LOSS_SCALE, WALKS = 1024, 16
+LOSS_SCALE, CLASSES = 1024, 16
 
 
 class TensorCoreConvolutions(TorchFunctionMode):
@@ -31,13 +31,13 @@ class TensorCoreConvolutions(TorchFunctionMode):
 
 def build(kind):
     torch.manual_seed(0)
-    return kind(classes=WALKS).to(DEVICE)
+    return kind(classes=CLASSES).to(DEVICE)
 
 
 def batch(walks, step, count, frames):
     """Two stretches of each of `count // 2` walks. A walk is a class."""
     generator = torch.Generator().manual_seed(step)
-    labels = torch.randperm(WALKS, generator=generator)[: count // 2].repeat_interleave(2)
+    labels = torch.randperm(len(walks), generator=generator)[: count // 2].repeat_interleave(2)
     starts = torch.randint(walks.size(1) - frames + 1, (count,), generator=generator)
     return torch.stack([walks[i, start : start + frames] for i, start in zip(labels, starts)]).to(DEVICE), labels.to(
         DEVICE
@@ -82,11 +82,14 @@ def main():
     parser.add_argument("--silhouettes", metavar="DIR", help="use real frames instead of synthetic walkers")
     parser.add_argument("--clips", type=int, default=32 if ON_GPU else 4)
     parser.add_argument("--frames", type=int, default=30 if ON_GPU else 15)
-    parser.add_argument("--steps", type=int, default=400 if ON_GPU else 100)
-    parser.add_argument("--learning-rate", type=float, default=1e-4 if ON_GPU else 1e-3)
+    parser.add_argument("--steps", type=int, default=400 if ON_GPU else 64)
+    parser.add_argument("--learning-rate", type=float, default=1e-4)
+    parser.add_argument("--walks", type=int, default=CLASSES, choices=range(2, CLASSES + 1), metavar="2-16")
     options = parser.parse_args()
     walks = torch.from_numpy(
-        sample_clips(options.silhouettes, WALKS, 60) if options.silhouettes else synthetic.clips(WALKS, 60)
+        sample_clips(options.silhouettes, options.walks, 60)
+        if options.silhouettes
+        else synthetic.clips(options.walks, 60)
     )
     torch.backends.cudnn.allow_tf32 = False
     batches = [batch(walks, step, options.clips, options.frames) for step in range(options.steps)]
