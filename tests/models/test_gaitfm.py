@@ -9,7 +9,7 @@ from gaitkernels import GaitFM, TripletLoss, backend, reference
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.checkpoint.authors import from_authors, to_authors
 from gaitkernels.data import synthetic
-from gaitkernels.ops.fpsl import paths
+from gaitkernels.ops.fpsl import with_torch
 from tests.accuracy import DEVICE, assert_close, assert_within, needs_gpu
 from tests.golden import recipe
 
@@ -19,7 +19,7 @@ variants = pytest.mark.parametrize("variant", recipe.STAGES)
 
 @pytest.fixture(autouse=True)
 def _winograd_at_any_size(monkeypatch):
-    monkeypatch.setattr(paths, "_winograd_pays_on_cpu", lambda x, weight, strips: x.size(1) > 1)
+    monkeypatch.setattr(with_torch, "_winograd_pays_on_cpu", lambda x, weight, strips: x.size(1) > 1)
 
 
 def authors_model(kind, variant):

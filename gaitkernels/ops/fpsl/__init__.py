@@ -6,6 +6,7 @@ from gaitkernels import reference
 from gaitkernels.ops import dispatch
 from gaitkernels.ops.fpsl import fused, paths
 from gaitkernels.ops.fpsl.winograd import choose_tile
+from gaitkernels.ops.fpsl.with_torch import torch_fpsl
 from gaitkernels.ops.tensors import is_channels_last
 from gaitkernels.reference.checks import check_choice
 from gaitkernels.reference.fpsl import ALGORITHMS, Parts, Triple, check_fpsl
@@ -42,4 +43,4 @@ def fpsl(
     if use_kernels:
         planes = fused.to_planes(x.to(dtype), tile)
         return fused.convolve(planes, weight, bias, heights, negative_slope, channels_last=channels_last).values
-    return paths.torch_fpsl(x, weight, bias, heights, negative_slope, algorithm, channels_last=channels_last)
+    return torch_fpsl(x, weight, bias, heights, negative_slope, algorithm, channels_last=channels_last)
