@@ -6,7 +6,7 @@ from itertools import pairwise, product
 import torch
 
 from gaitkernels import FPSL, LMA, FrameMax, GaitFM, GeM, SpatialPool, Stack, WGeM
-from gaitkernels.ops.temporal_max import temporal_max
+from gaitkernels.ops.lma import temporal_max
 
 HALF, BFLOAT, FLOAT = torch.float16, torch.bfloat16, torch.float32
 LAYOUTS = (torch.contiguous_format, torch.channels_last_3d)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gaitkernels import functional
-from gaitkernels.ops.temporal_max import temporal_max
+from gaitkernels.ops.lma import temporal_max
 from gaitkernels.ops.tensors import is_channels_last
 
 Path = tuple[str, ...]

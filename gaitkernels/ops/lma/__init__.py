@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gaitkernels import reference
@@ -15,11 +16,15 @@ from gaitkernels.reference.checks import Lengths, check_features, clip_lengths
 from gaitkernels.reference.lma import check_window
 
 # Below this many values, PyTorch's kernel is done before a Triton launch has left the host.
-GPU_VALUES = 2**22
+_GPU_VALUES = 2**22
+# The backward kernel holds a gradient in registers for each window that a frame lies in.
+MAX_OVERLAP = 16
 
 
 class Settings(NamedTuple):
     window: int  # 0 for the whole clip
+    stride: int
+    padding: int
     frames: int
     lengths: list[int] | None
     channels_last: bool
@@ -29,7 +34,8 @@ class Settings(NamedTuple):
 class WindowMax(Operator, name="window_max"):
     @staticmethod
     def allocate(x: Tensor, settings: Settings) -> tuple[Tensor, ...]:
-        shape = (*x.shape[:2], settings.frames // settings.window if settings.window else 1, *x.shape[3:])
+        spare = settings.frames + 2 * settings.padding - settings.window
+        shape = (*x.shape[:2], spare // settings.stride + 1 if settings.window else 1, *x.shape[3:])
         index = torch.uint8 if 0 < settings.window <= 256 else torch.int32
         winners = empty(x, shape, settings.channels_last, index) if settings.input_grad else absent(x)
         return empty(x, shape, settings.channels_last), winners
@@ -38,7 +44,7 @@ class WindowMax(Operator, name="window_max"):
     def compute(outputs: Sequence[Tensor], x: Tensor, settings: Settings) -> None:
         from gaitkernels.ops.lma import launch
 
-        launch.forward(x, outputs[0], present(outputs[1]), settings.window, settings.lengths)
+        launch.forward(x, outputs[0], present(outputs[1]), settings[:3], settings.lengths)
 
     @staticmethod
     def keep(outputs: Sequence[Tensor], x: Tensor, settings: Settings) -> Sequence[Tensor]:
@@ -58,30 +64,52 @@ class WindowMaxBackward(Operator, name="window_max_backward"):
     def compute(outputs: Sequence[Tensor], dy: Tensor, winners: Tensor, settings: Settings) -> None:
         from gaitkernels.ops.lma import launch
 
-        launch.backward(dense(dy, settings.channels_last), winners, outputs[0], settings.window)
+        launch.backward(dense(dy, settings.channels_last), winners, outputs[0], settings[:3])
 
 
-def _window_max(name: str, x: Tensor, window: int, lengths: list[int] | None) -> Tensor | None:
-    """The result from the kernels or the CPU path, or None where the reference is as fast."""
-    faster = x.is_cuda and (lengths is not None or x.numel() >= GPU_VALUES)
-    if dispatch.use_kernels(name, dispatch.triton_obstacle(x.device, x.dtype), faster=faster) and x.numel() > 0:
-        return WindowMax.apply(x, Settings(window, x.size(2), lengths, is_channels_last(x), needs_grad(x)))[0]
-    # A compiler vectorises the reference itself, and would fix the clip length in this path.
-    if x.is_cpu and lengths is None and x.numel() > 0 and not torch.compiler.is_compiling():
-        return portable.window_max(x, window or x.size(2), window or x.size(2))
-    return None
+def _by_kernels(
+    name: str, x: Tensor, window: int, stride: int, padding: int, lengths: list[int] | None
+) -> Tensor | None:
+    """The kernels' result, or None where they do not apply or PyTorch is as fast."""
+    obstacle = dispatch.triton_obstacle(x.device, x.dtype)
+    if window > MAX_OVERLAP * stride:
+        obstacle = f"at most {MAX_OVERLAP} windows may overlap"
+    faster = x.is_cuda and (lengths is not None or x.numel() >= _GPU_VALUES)
+    if not dispatch.use_kernels(name, obstacle, faster=faster) or x.numel() == 0:
+        return None
+    settings = Settings(window, stride, padding, x.size(2), lengths, is_channels_last(x), needs_grad(x))
+    return WindowMax.apply(x, settings)[0]
+
+
+def _suits_cpu_path(x: Tensor) -> bool:
+    # A compiler vectorises PyTorch's pooling itself, and would fix the clip length in this path.
+    return x.is_cpu and x.numel() > 0 and not torch.compiler.is_compiling()
+
+
+def temporal_max(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
+    """`max_pool3d` along the time axis of `[N, C, D, H, W]`, such as HSTL's windows of 5 at every third frame."""
+    if (y := _by_kernels("LMA", x, window, stride, padding, None)) is not None:
+        return y
+    if _suits_cpu_path(x):
+        return portable.window_max(x, window, stride, padding)
+    if stride == window and padding == 0:
+        return reference.lma(x, window)
+    return F.max_pool3d(x, (window, 1, 1), (stride, 1, 1), (padding, 0, 0))
 
 
 def lma(x: Tensor, window: int = 3) -> Tensor:
     """`[N, C, D, H, W]` to `[N, C, D // window, H, W]`: the maximum over each `window` frames."""
     check_features(x, "N C D H W")
     check_window(window, x.size(2))
-    y = _window_max("LMA", x, int(window), None)
-    return reference.lma(x, window) if y is None else y
+    return temporal_max(x, int(window), int(window), 0)
 
 
 def frame_max(x: Tensor, lengths: Lengths = None) -> Tensor:
     """`[N, C, D, H, W]` to `[N, C, H, W]`: the maximum over each clip's frames, ignoring those past its length."""
     check_features(x, "N C D H W")
-    y = _window_max("frame_max", x, 0, clip_lengths(lengths, x.size(0), x.size(2)))
-    return reference.frame_max(x, lengths) if y is None else y.squeeze(2)
+    lengths = clip_lengths(lengths, x.size(0), x.size(2))
+    if (y := _by_kernels("frame_max", x, 0, 0, 0, lengths)) is not None:
+        return y.squeeze(2)
+    if lengths is None and _suits_cpu_path(x):
+        return portable.window_max(x, x.size(2), x.size(2)).squeeze(2)
+    return reference.frame_max(x, lengths)

@@ -1,4 +1,7 @@
-"""The maximum over windows of a tensor `[outer, frames, INNER]`, which both layouts are. WINDOW 0 is the whole clip."""
+"""The maximum over windows of a tensor `[outer, frames, POOL.inner]`, which both layouts are.
+
+A window of 0 is the whole clip. A winner is a frame's place in its window.
+"""
 
 import triton
 import triton.language as tl
@@ -7,42 +10,44 @@ from gaitkernels.ops.numerics import beats, load_float, store_float
 
 
 @triton.jit
-def locate(outer, windows, INNER: tl.constexpr, BLOCK: tl.constexpr):
-    position = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    row = position // INNER
-    return row // windows, row % windows, position % INNER, row < outer.to(tl.int64) * windows
+def _locate(outer, count, POOL: tl.constexpr):
+    """This program's block of `[outer, count, POOL.inner]`, by axis, and which of it exists."""
+    position = tl.program_id(0).to(tl.int64) * POOL.block + tl.arange(0, POOL.block)
+    row = position // POOL.inner
+    return row // count, (row % count).to(tl.int32), position % POOL.inner, row < outer.to(tl.int64) * count
 
 
-@triton.jit(do_not_specialize=["outer", "frames"])
-def window_max(
-    x, y, winners, lengths, outer, frames,
-    WINDOW: tl.constexpr, INNER: tl.constexpr, OUTER_PER_CLIP: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
-    size = WINDOW if WINDOW else frames
-    sequence, window, inner, inside = locate(outer, frames // size, INNER, BLOCK)
-    source = x + (sequence * frames + window * size) * INNER + inner
-    length = (
-        size if lengths is None else tl.load(lengths + sequence // OUTER_PER_CLIP, mask=inside, other=0).to(tl.int32)
-    )
-    best, winner = load_float(source, inside), tl.zeros([BLOCK], tl.int32)
-    for k in range(1, size):
-        value = load_float(source + tl.cast(k, tl.int64) * INNER, inside & (k < length))
-        wins = beats(value, best) & (k < length)
+@triton.jit(do_not_specialize=["outer", "frames", "windows"])
+def window_max(x, y, winners, lengths, outer, frames, windows, POOL: tl.constexpr):
+    sequence, window, inner, inside = _locate(outer, windows, POOL)
+    first = window * POOL.stride - POOL.padding
+    length = frames if lengths is None else tl.load(lengths + sequence // POOL.per_clip, mask=inside, other=0)
+    # If all its values are -inf, a window's first real frame wins.
+    best, winner = tl.full([POOL.block], float("-inf"), tl.float32), tl.maximum(-first, 0)
+    for k in range(POOL.window if POOL.window else frames):
+        is_real = inside & (first + k >= 0) & (first + k < length)
+        value = load_float(x + (sequence * frames + first + k) * POOL.inner + inner, is_real)
+        wins = beats(value, best) & is_real
         best, winner = tl.where(wins, value, best), tl.where(wins, k, winner)
-    at = (sequence * (frames // size) + window) * INNER + inner
+    at = (sequence * windows + window) * POOL.inner + inner
     store_float(y + at, best, inside)
     if winners is not None:
         tl.store(winners + at, winner.to(winners.dtype.element_ty), mask=inside)
 
 
-@triton.jit(do_not_specialize=["outer", "frames"])
-def window_max_backward(dy, winners, dx, outer, frames, WINDOW: tl.constexpr, INNER: tl.constexpr, BLOCK: tl.constexpr):
-    """Also covers a last, partial window, whose frames get zeros."""
-    size = WINDOW if WINDOW else frames
-    sequence, window, inner, inside = locate(outer, tl.cdiv(frames, size), INNER, BLOCK)
-    at, is_whole = (sequence * (frames // size) + window) * INNER + inner, inside & (window < frames // size)
-    grad, winner = load_float(dy + at, is_whole), tl.load(winners + at, mask=is_whole, other=0).to(tl.int32)
-    for k in range(size):
-        frame = window * size + k
-        target = dx + (sequence * frames + frame) * INNER + inner
-        store_float(target, tl.where(winner == k, grad, 0.0), inside & (frame < frames))
+@triton.jit(do_not_specialize=["outer", "frames", "windows", "strides"])
+def window_max_backward(dy, winners, dx, outer, frames, windows, strides, POOL: tl.constexpr):
+    """The frames of one stride gather from the windows that hold them, so no sum needs an atomic."""
+    sequence, last_window, inner, inside = _locate(outer, strides, POOL)
+    grads, places = (), ()
+    for back in tl.static_range(POOL.overlap):
+        window = last_window - back
+        at, exists = (sequence * windows + window) * POOL.inner + inner, inside & (window >= 0) & (window < windows)
+        grads = grads + (load_float(dy + at, exists),)
+        places = places + (tl.load(winners + at, mask=exists, other=0).to(tl.int32) - back * POOL.stride,)
+    for k in range(POOL.stride if POOL.window else frames):
+        frame, total = last_window * POOL.stride - POOL.padding + k, tl.where(places[0] == k, grads[0], 0.0)
+        for back in tl.static_range(1, POOL.overlap):
+            total += tl.where(places[back] == k, grads[back], 0.0)
+        target = dx + (sequence * frames + frame) * POOL.inner + inner
+        store_float(target, total, inside & (frame >= 0) & (frame < frames))
