@@ -41,16 +41,24 @@ class Operator:
         cls._register(name)
         methods = {
             "forward": staticmethod(cls._forward),
-            "backward": staticmethod(lambda ctx, grad, *_: (*cls._backward(ctx, grad, release=True), None)),
+            "backward": staticmethod(lambda ctx, *grads: (*cls._backward(ctx, grads, release=True), None, None)),
         }
         cls._eager = type(cls.__name__, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
 
     @classmethod
-    def apply(cls, *args: Any) -> Sequence[Tensor]:
+    def apply(cls, *args: Any, forked: bool = False) -> Sequence[Tensor]:
+        """If `forked`, output 0 comes again at the end, for a second reader.
+
+        `backward` may then get that reader's gradient as a fifth argument, which spares a pass to add the two.
+        """
         tensors = args[:-1]
         if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
-            return cls.registered(*tensors, *args[-1])
-        return cls._eager(*args) if needs_grad(*tensors) else cls._run(*args)
+            outputs = cls.registered(*tensors, *args[-1])
+        elif needs_grad(*tensors):
+            return cls._eager(*args, forked)
+        else:
+            outputs = cls._run(*args)
+        return (*outputs, outputs[0]) if forked else outputs
 
     @classmethod
     def _run(cls, *args: Any) -> tuple[Tensor, ...]:
@@ -60,10 +68,11 @@ class Operator:
         return tuple(outputs)
 
     @classmethod
-    def _forward(cls, ctx: Any, *args: Any) -> tuple[Tensor, ...]:
+    def _forward(cls, ctx: Any, *args_and_forked: Any) -> tuple[Tensor, ...]:
+        *args, forked = args_and_forked
         outputs = cls._run(*args)
         cls._remember(ctx, args, outputs)
-        return outputs
+        return (*outputs, outputs[0].detach()) if forked else outputs
 
     @classmethod
     def _remember(cls, ctx: Any, args: Sequence[Any], outputs: Sequence[Tensor]) -> None:
@@ -73,16 +82,17 @@ class Operator:
         ctx.settings, ctx.tensor_count = args[-1], len(args) - 1
 
     @classmethod
-    def _backward(cls, ctx: Any, grad: Tensor | None, release: bool = False) -> Sequence[Tensor | None]:
+    def _backward(cls, ctx: Any, grads: Sequence[Tensor | None], release: bool = False) -> Sequence[Tensor | None]:
         if torch.is_grad_enabled():
             raise RuntimeError("the kernels have no second derivatives (create_graph=True); use gaitkernels.reference")
-        if grad is None:
+        given = [grad for grad in grads if grad is not None]
+        if not given:
             return [None] * ctx.tensor_count
         kept = list(ctx.saved_tensors)
         if release:
             # Unless the graph is retained, `backward` can now free a tensor early by removing it from the list.
             ctx.maybe_clear_saved_tensors()
-        return cls.backward(grad, kept, ctx.needs_input_grad[: ctx.tensor_count], ctx.settings)
+        return cls.backward(given[0], kept, ctx.needs_input_grad[: ctx.tensor_count], ctx.settings, *given[1:])
 
     @classmethod
     def _register(cls, name: str) -> None:
@@ -103,7 +113,7 @@ class Operator:
         operator.register_fake(lambda *flat: list(cls.allocate(*grouped(flat))))
         if hasattr(cls, "backward"):
             operator.register_autograd(
-                lambda ctx, grads: (*cls._backward(ctx, grads[0]), *[None] * len(settings._fields)),
+                lambda ctx, grads: (*cls._backward(ctx, grads[:1]), *[None] * len(settings._fields)),
                 setup_context=lambda ctx, inputs, output: cls._remember(ctx, grouped(inputs), output),
             )
         cls.registered = getattr(torch.ops.gaitkernels, name).default

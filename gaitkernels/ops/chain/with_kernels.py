@@ -34,5 +34,7 @@ def _run_planes(chain: Chain, x: fused.Planes) -> Tensor:
         x = fused.convolve(
             x, link.weight, link.bias, heights, link.negative_slope,
             window=link.window, pool=link.pool, next_tile=next_tile, collapse=link.collapse,
+            forked=i + 1 == len(chain.links) and len(chain.branches) > 1,
         )  # fmt: skip
-    return torch.cat([_run_planes(branch, x) for branch in chain.branches], -2) if chain.branches else x.values
+    inputs = [x._replace(values=x.twin) if i else x for i in range(len(chain.branches))]
+    return torch.cat([_run_planes(*pair) for pair in zip(chain.branches, inputs)], -2) if inputs else x.values

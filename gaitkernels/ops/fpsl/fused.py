@@ -19,7 +19,8 @@ MAX_INDEX = 2**30
 class Planes(NamedTuple):
     """Activations between layers, or with `tile` 0 a chain's dense output.
 
-    `dense_grad` is set if the frames that the chain began with need a gradient.
+    `dense_grad` is set if the frames that the chain began with need a gradient. At a fork, `twin` is `values` again,
+    for the branches after the first.
     """
 
     values: Tensor
@@ -27,6 +28,7 @@ class Planes(NamedTuple):
     clips: Clips
     tile: int
     dense_grad: bool
+    twin: Tensor
 
 
 def _empty_planes(like: Tensor, tile: int, images: Sequence[int], channels: int) -> Tensor:
@@ -141,9 +143,11 @@ class Convolve(Operator, name="convolve_planes"):
         return x if settings.weight_grad else None, occupancy, weight, bias, *outputs[2:]
 
     @staticmethod
-    def backward(grad: Tensor, kept: list[Tensor], needed: Sequence[bool], settings: Layer) -> Sequence[Tensor | None]:
+    def backward(
+        grad: Tensor, kept: list[Tensor], needed: Sequence[bool], settings: Layer, twin_grad: Tensor | None = None
+    ) -> Sequence[Tensor | None]:
         occupancy, weight, bias, codes, reach, entries, segments = kept[1:]
-        dy, d_bias = FinishBackward.apply(grad, reach, codes, bias, settings)
+        dy, d_bias = FinishBackward.apply(grad, twin_grad, reach, codes, bias, settings)
         # Popping the input frees it before its gradient, which is as large, is allocated.
         d_weight = WeightGrad.apply(kept.pop(0), dy, weight, entries, segments, settings)[0] if needed[2] else None
         dx = InputGrad.apply(dy, occupancy, weight, settings)[0] if needed[0] else None
@@ -153,20 +157,28 @@ class Convolve(Operator, name="convolve_planes"):
 class FinishBackward(Operator, name="finish_planes_backward"):
     @staticmethod
     def allocate(
-        grad: Tensor, reach: Tensor, codes: Tensor, bias: Tensor | None, settings: Layer
+        grad: Tensor, twin_grad: Tensor | None, reach: Tensor, codes: Tensor, bias: Tensor | None, settings: Layer
     ) -> tuple[Tensor, ...]:
         dy = _empty_planes(grad, settings.tile, reach.shape, codes.size(3))
         return dy, torch.empty_like(bias) if bias is not None and settings.bias_grad else absent(grad)
 
     @staticmethod
     def compute(
-        outputs: Sequence[Tensor], grad: Tensor, reach: Tensor, codes: Tensor, bias: Tensor | None, settings: Layer
+        outputs: Sequence[Tensor],
+        grad: Tensor,
+        twin_grad: Tensor | None,
+        reach: Tensor,
+        codes: Tensor,
+        bias: Tensor | None,
+        settings: Layer,
     ) -> None:
         from gaitkernels.ops.fpsl import launch
 
         dy, d_bias = outputs
         pixel_sums = d_bias.new_empty(settings.clip_count, *dy.shape[2:]) if settings.bias_grad else None
-        launch.finish_backward(grad, reach, present(codes), dy, pixel_sums, settings, has_bias=bias is not None)
+        launch.finish_backward(
+            grad, twin_grad, reach, present(codes), dy, pixel_sums, settings, has_bias=bias is not None
+        )
         if pixel_sums is not None:
             torch.sum(pixel_sums, (0, 2), out=d_bias)
 
@@ -210,7 +222,7 @@ class InputGrad(Operator, name="convolve_planes_backward"):
 def to_planes(x: Tensor, tile: int, lengths: list[int] | None = None) -> Planes:
     values, occupancy = ToPlanes.apply(x, Entry(x.size(0), x.size(2), lengths, tile, is_channels_last(x)))
     clips = Clips(x.size(0), x.size(2) if lengths is None else max(lengths), lengths)
-    return Planes(values, occupancy, clips, tile, dense_grad=needs_grad(x))
+    return Planes(values, occupancy, clips, tile, dense_grad=needs_grad(x), twin=values)
 
 
 def convolve(
@@ -225,6 +237,7 @@ def convolve(
     next_tile: int = 0,
     collapse: bool = False,
     channels_last: bool = True,
+    forked: bool = False,
 ) -> Planes:
     """One `Layer`. The weights keep their own dtype, so under autocast they are rounded once, after their transform."""
     if bias is not None:
@@ -234,5 +247,5 @@ def convolve(
         *x.clips, heights, x.tile, negative_slope, window, pool, next_tile, collapse, channels_last,
         x.dense_grad, needs_grad(x.values), needs_grad(weight), needs_grad(bias),
     )  # fmt: skip
-    out, occupancy, *_ = Convolve.apply(x.values, x.occupancy, weight, bias, layer)
-    return Planes(out, occupancy, x.clips.pooled(window), next_tile, x.dense_grad)
+    out, occupancy, *_, last = Convolve.apply(x.values, x.occupancy, weight, bias, layer, forked=forked)
+    return Planes(out, occupancy, x.clips.pooled(window), next_tile, x.dense_grad, last if forked else out)

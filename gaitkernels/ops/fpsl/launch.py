@@ -134,10 +134,25 @@ def finish(
 
 
 def finish_backward(
-    d_out: Tensor, reach: Tensor, codes: Tensor | None, dy: Tensor, d_bias: Tensor | None, layer: Layer, has_bias: bool
+    d_out: Tensor,
+    d_twin: Tensor | None,
+    reach: Tensor,
+    codes: Tensor | None,
+    dy: Tensor,
+    d_bias: Tensor | None,
+    layer: Layer,
+    has_bias: bool,
 ) -> None:
     d_out = dense(d_out, not layer.next_tile and layer.channels_last)
     grid, arguments = _finish_launch(dy, d_out, layer, backward=True)
     finish_backward_kernels.finish_backward[grid](
-        d_out, reach, codes, dy, d_bias, HAS_BIAS=has_bias, DENSE=layer.dense_grad, **arguments
+        d_out,
+        None if d_twin is None else d_twin.contiguous(),
+        reach,
+        codes,
+        dy,
+        d_bias,
+        HAS_BIAS=has_bias,
+        DENSE=layer.dense_grad,
+        **arguments,
     )

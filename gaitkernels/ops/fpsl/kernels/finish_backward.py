@@ -29,15 +29,15 @@ def _cells(pixels, END: tl.constexpr):
 
 
 @triton.jit
-def _load_slab_grads(d_out, plane_stride, wanted, step, tiles, is_channel, END: tl.constexpr, BLOCK: tl.constexpr):
+def _load_slab_grads(sources, plane_stride, wanted, step, tiles, is_channel, END: tl.constexpr, BLOCK: tl.constexpr):
     """The gradients of one step's frames, from those of the next layer's planes."""
     FORM: tl.constexpr = END.target
     SLAB: tl.constexpr = END.out_area * BLOCK.channels
     grads = ()
     for k in tl.static_range(END.step // FORM.tile):
         tile, own = step * (END.step // FORM.tile) + k, (wanted >> (k * FORM.tile)) & ((1 << FORM.tile) - 1)
-        slab = d_out + tl.cast(tile, tl.int64) * SLAB
-        grads = grads + load_frame_grads(slab, plane_stride, SLAB, own, tile, tiles, is_channel, FORM)
+        slab = tl.cast(tile, tl.int64) * SLAB
+        grads = grads + load_frame_grads(sources, slab, plane_stride, SLAB, own, tile, tiles, is_channel, FORM)
     return grads
 
 
@@ -53,10 +53,13 @@ def _route(grad, field, corner, slope, END: tl.constexpr):
 
 @triton.jit(do_not_specialize=["frames", "slabs", "out_slabs"])
 def finish_backward(
-    d_out, reach, codes, dy, d_bias, spans, frames, slabs, out_slabs, slope,
+    d_out, d_twin, reach, codes, dy, d_bias, spans, frames, slabs, out_slabs, slope,
     END: tl.constexpr, BLOCK: tl.constexpr, HAS_BIAS: tl.constexpr, DENSE: tl.constexpr,
 ):  # fmt: skip
-    """Only DENSE writes gradients that reach nothing but the background. `d_bias` gets each pixel's sum over time."""
+    """At a fork, `d_twin` is a second gradient of the same planes as `d_out`.
+
+    Only DENSE writes gradients that reach nothing but the background. `d_bias` gets each pixel's sum over time.
+    """
     clip, pixels, channels = locate(END.area, BLOCK)
     is_pixel, is_channel = pixels < END.area, channels < BLOCK.channels
     cells, is_cell, corner = _cells(pixels, END)
@@ -69,7 +72,8 @@ def finish_backward(
         codes += (first_code(spans, clip, length, END) + cells) * BLOCK.channels + channels
     if END.target is not None:
         out_tiles = tl.cdiv(length // END.window, END.target.tile)
-        d_out += (clip_start(spans, clip, FIRST_OUT_SLAB, out_tiles) * END.out_area + cells) * BLOCK.channels + channels
+        start = (clip_start(spans, clip, FIRST_OUT_SLAB, out_tiles) * END.out_area + cells) * BLOCK.channels + channels
+        sources = (d_out + start,) if d_twin is None else (d_out + start, d_twin + start)
         out_stride = out_slabs.to(tl.int64) * (END.out_area * BLOCK.channels)
     if END.collapse:
         peak_offsets = frame_offsets(clip, 0, 1, cells, channels, END.out_area, BLOCK)
@@ -86,7 +90,7 @@ def finish_backward(
             work |= words[k]
         if DENSE or tl.max(work) != 0:
             if END.target is not None:
-                slab_grads = _load_slab_grads(d_out, out_stride, wanted, step, out_tiles, is_channel, END, BLOCK)
+                slab_grads = _load_slab_grads(sources, out_stride, wanted, step, out_tiles, is_channel, END, BLOCK)
             # Where no code was stored, all candidates were zero: the first won, and was not positive.
             code = tl.zeros([BLOCK.rows, BLOCK.columns], tl.int32)
             if codes is not None and not END.collapse:

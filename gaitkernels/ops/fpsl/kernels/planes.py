@@ -64,11 +64,9 @@ def frames_to_planes_backward(
     tiles, wanted = tl.cdiv(length, FORM.tile), first_bits(length - tile * FORM.tile, FORM.tile)
     channels = tl.program_id(1) * BLOCK.columns + tl.arange(0, BLOCK.columns)[None, :]
     inside = (pixels < AREA) & (channels < BLOCK.channels)
-    source = (
-        d_planes + ((clip_start(spans, clip, FIRST_SLAB, tiles) + tile) * AREA + pixels) * BLOCK.channels + channels
-    )
-    slab_stride: tl.constexpr = AREA * BLOCK.channels
-    grads = load_frame_grads(source, slabs.to(tl.int64) * slab_stride, slab_stride, wanted, tile, tiles, inside, FORM)
+    SLAB: tl.constexpr = AREA * BLOCK.channels
+    source, slab = d_planes + pixels * BLOCK.channels + channels, clip_start(spans, clip, FIRST_SLAB, tiles) + tile
+    grads = load_frame_grads((source,), slab * SLAB, slabs.to(tl.int64) * SLAB, SLAB, wanted, tile, tiles, inside, FORM)
     for j in tl.static_range(FORM.tile):
         frame = tile * FORM.tile + j
         target = dx + frame_offsets(clip, frame, frames, pixels, channels, AREA, BLOCK)

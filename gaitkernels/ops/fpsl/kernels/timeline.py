@@ -70,20 +70,31 @@ def store_occupancy(pointers, bits, tile, tiles, mask):
 
 
 @triton.jit
-def load_frame_grads(pointers, plane_stride, slab_stride, wanted, tile, tiles, mask, FORM: tl.constexpr):
-    """The transpose of `store_planes`: gradients of one slab's frames. Those without a bit in `wanted` are zero."""
+def _load_sum(sources, offset, mask):
+    total = load_float(sources[0] + offset, mask)
+    for i in tl.static_range(1, len(sources)):
+        total += load_float(sources[i] + offset, mask)
+    return total
+
+
+@triton.jit
+def load_frame_grads(sources, slab, plane_stride, slab_stride, wanted, tile, tiles, mask, FORM: tl.constexpr):
+    """The transpose of `store_planes`: gradients of one slab's frames, summed over a tuple of `sources`.
+
+    Frames without a bit in `wanted` get zero.
+    """
     planes, grads = (), ()
     for plane in tl.static_range(FORM.planes):
-        planes = planes + (load_float(pointers + plane * plane_stride, mask & (wanted != 0)),)
+        planes = planes + (_load_sum(sources, slab + plane * plane_stride, mask & (wanted != 0)),)
     for j in tl.static_range(FORM.tile):
         grad, is_wanted = combine(FORM, "input.T", j + 1, planes), (wanted >> j) & 1 != 0
         # A tile's first and last frames also lie in the windows of the tiles beside it.
         if FORM.planes > 1 and j == 0:
-            before = pointers + (FORM.planes - 1) * plane_stride - slab_stride
-            grad += coefficient(FORM, "input", -1, -1) * load_float(before, mask & is_wanted & (tile > 0))
+            before = slab + (FORM.planes - 1) * plane_stride - slab_stride
+            grad += coefficient(FORM, "input", -1, -1) * _load_sum(sources, before, mask & is_wanted & (tile > 0))
         if FORM.planes > 1 and j == FORM.tile - 1:
-            after = pointers + slab_stride
-            grad += coefficient(FORM, "input", 0, 0) * load_float(after, mask & is_wanted & (tile + 1 < tiles))
+            after = slab + slab_stride
+            grad += coefficient(FORM, "input", 0, 0) * _load_sum(sources, after, mask & is_wanted & (tile + 1 < tiles))
         grads = grads + (tl.where(is_wanted, grad, 0.0),)
     return grads
 
