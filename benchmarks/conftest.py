@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch._inductor import config as inductor_config
 
 from benchmarks import machine, report
 
 ROWS = pytest.StashKey[list]()
-SECONDS_PER_CASE, SECONDS_PER_ROUND = 0.5, 0.01
+SECONDS_PER_CASE, SECONDS_PER_ROUND = (0.1, 0.005) if machine.ON_GPU else (0.5, 0.01)
 
 
 def pytest_addoption(parser):
@@ -36,10 +37,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def _best_pytorch():
+def _best_pytorch(request):
+    """An untimed run, with `--benchmark-disable`, only fills the compilers' caches. No tuning outlives it."""
     torch.manual_seed(0)
     torch.compiler.reset()
-    torch.backends.cudnn.benchmark = True
+    torch.cuda.empty_cache()
+    torch.backends.cudnn.benchmark = not request.config.getoption("--benchmark-disable")
+    with inductor_config.patch(autotune_local_cache=False):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -57,23 +62,13 @@ def clips(request):
 
 
 @pytest.fixture
-def measure(benchmark, request):
-    """Time `run`. The implementation "ours" is compared with the faster of those whose names are in `report.PEERS`.
+def record(request):
+    """Add a row to the results. "ours" is compared with the faster of the implementations in `report.PEERS`.
 
     `flops` counts the direct convolution's, and `traffic` the bytes that no implementation can avoid moving.
     """
 
-    def record(case, implementation, run, *, flops=None, traffic=None, live=None):
-        run()
-        peak = machine.peak_bytes(run)
-        estimate = machine.seconds(run)
-        iterations = math.ceil(SECONDS_PER_ROUND / estimate)
-        rounds = max(3 if estimate > 1 else 5, round(SECONDS_PER_CASE / (estimate * iterations)))
-        benchmark.group = case
-        benchmark.pedantic(run, rounds=rounds, iterations=iterations)
-        if benchmark.stats is None:
-            return
-        seconds = benchmark.stats.stats.median
+    def add_row(case, implementation, seconds, *, peak=None, flops=None, traffic=None, live=None):
         request.config.stash[ROWS].append(
             {
                 "case": case,
@@ -86,7 +81,26 @@ def measure(benchmark, request):
             }
         )
 
-    return record
+    return add_row
+
+
+@pytest.fixture
+def measure(benchmark, record):
+    """Time `run`, and record it."""
+
+    def time_and_record(case, implementation, run, **details):
+        run()
+        if benchmark.disabled:
+            return
+        peak = machine.peak_bytes(run)
+        estimate = machine.seconds(run)
+        iterations = math.ceil(SECONDS_PER_ROUND / estimate)
+        rounds = max(3 if estimate > 1 else 5, round(SECONDS_PER_CASE / (estimate * iterations)))
+        benchmark.group = case
+        benchmark.pedantic(run, rounds=rounds, iterations=iterations)
+        record(case, implementation, benchmark.stats.stats.median, peak=peak, **details)
+
+    return time_and_record
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -8,6 +8,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import pytest
 import torch
 import torch.nn.functional as F
 from cpuinfo import get_cpu_info
@@ -18,6 +19,7 @@ from gaitkernels.ops.dispatch import HAS_TRITON
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 DTYPE = torch.float16 if ON_GPU else torch.float32
+slow_on_cpu = [] if ON_GPU else pytest.mark.extended
 
 
 def clock():

@@ -3,6 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+import gaitkernels
+from benchmarks.machine import DEVICE, DTYPE, ON_GPU
 from gaitkernels import reference
 from gaitkernels.ops.fpsl.grouped import grouped_fpsl
 
@@ -43,7 +45,38 @@ def forward(module, *inputs):
     return torch.no_grad()(lambda: module(*inputs))
 
 
-def forward_and_backward(module, x):
+def forward_and_backward(module, x, *args):
     x = x.detach().requires_grad_()
-    leaves, grad = [x, *module.parameters()], torch.randn_like(module(x))
-    return lambda: torch.autograd.grad(module(x), leaves, grad)
+    leaves, grad = [x, *module.parameters()], torch.randn_like(module(x, *args))
+    return lambda: torch.autograd.grad(module(x, *args), leaves, grad)
+
+
+PASSES = {"forward": forward, "forward + backward": forward_and_backward}
+
+
+def gaitfm(implementation, variant="casia-b", **options):
+    if implementation == "ours":
+        return gaitkernels.GaitFM(variant, **options).to(DEVICE)
+    model = with_channels_last_weights(reference.GaitFM(variant, **options).to(DEVICE))
+    return torch.compile(model, dynamic=False) if implementation == "compiled" else model
+
+
+def autocast(dtype=DTYPE):
+    return torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32)
+
+
+def training_step(model, batch, dtype):
+    optimizer, triplet = torch.optim.Adam(model.parameters(), 1e-4, fused=True), gaitkernels.TripletLoss()
+    scaler = torch.amp.GradScaler(DEVICE.type, init_scale=1024, enabled=dtype == torch.float16)
+    labels = torch.arange(len(batch), device=DEVICE) // (8 if ON_GPU else 2)
+
+    def step():
+        with autocast(dtype):
+            embeddings, logits = model(batch)
+        targets = labels[:, None].expand(-1, logits.size(2))
+        scaler.scale(triplet(embeddings, labels) + F.cross_entropy(logits.float(), targets)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    return step

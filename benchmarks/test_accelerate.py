@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from benchmarks.machine import DEVICE, ON_GPU
-from benchmarks.test_gaitfm import autocast, slow_on_cpu
+from benchmarks.machine import DEVICE, ON_GPU, slow_on_cpu
+from benchmarks.peers import autocast
 from gaitkernels import accelerate
 from tests.integrations.networks import NETWORKS
 

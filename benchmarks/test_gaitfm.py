@@ -1,28 +1,20 @@
 """GaitFM as a whole: a training step (forward, both losses, backward, Adam) and inference."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-import gaitkernels
 from benchmarks import peers
-from benchmarks.machine import DEVICE, DTYPE, ON_GPU
+from benchmarks.machine import DTYPE, ON_GPU, slow_on_cpu
+from benchmarks.report import START_UP
 from gaitkernels import reference
 
 # Compiling the whole model for a CPU takes minutes.
-slow_on_cpu = () if ON_GPU else pytest.mark.extended
 COMPILED = pytest.param("compiled", marks=slow_on_cpu)
-
-
-def build(implementation, variant="casia-b", **options):
-    if implementation == "ours":
-        return gaitkernels.GaitFM(variant, **options).to(DEVICE)
-    model = peers.with_channels_last_weights(reference.GaitFM(variant).to(DEVICE))
-    return torch.compile(model, dynamic=False) if implementation == "compiled" else model
-
-
-def autocast(dtype=DTYPE):
-    return torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32)
 
 
 def live_fraction(batch, variant="casia-b"):
@@ -36,23 +28,6 @@ def live_fraction(batch, variant="casia-b"):
         else:
             reached = layer(reached)
     return live / total
-
-
-def training_step(model, batch, dtype):
-    optimizer, triplet = torch.optim.Adam(model.parameters(), 1e-4, fused=True), gaitkernels.TripletLoss()
-    scaler = torch.amp.GradScaler(DEVICE.type, init_scale=1024, enabled=dtype == torch.float16)
-    labels = torch.arange(len(batch), device=DEVICE) // (8 if ON_GPU else 2)
-
-    def step():
-        with autocast(dtype):
-            embeddings, logits = model(batch)
-        targets = labels[:, None].expand(-1, logits.size(2))
-        scaler.scale(triplet(embeddings, labels) + F.cross_entropy(logits.float(), targets)).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        optimizer.zero_grad()
-
-    return step
 
 
 STEPS = [
@@ -71,7 +46,7 @@ def test_training_step(measure, clips, variant, count, dtype, background, implem
     case += ("" if dtype == DTYPE else f", {str(dtype).removeprefix('torch.')}") + (
         "" if background else ", no background"
     )
-    step = training_step(build(implementation, variant), batch, dtype)
+    step = peers.training_step(peers.gaitfm(implementation, variant), batch, dtype)
     measure(case, implementation, step, live=live_fraction(batch, variant))
 
 
@@ -79,14 +54,14 @@ if ON_GPU:
 
     def test_paper_batch_in_chunks(measure, clips):
         batch = clips(256, 30)
-        step = training_step(build("ours", "ou-mvlp", chunk_size=64), batch, DTYPE)
+        step = peers.training_step(peers.gaitfm("ours", "ou-mvlp", chunk_size=64), batch, DTYPE)
         measure("GaitFM ou-mvlp step, 256 x 30 in chunks of 64", "ours", step, live=live_fraction(batch, "ou-mvlp"))
 
 
 @pytest.mark.parametrize("implementation", ["ours", "eager", COMPILED])
 def test_one_clip(measure, clips, implementation):
     clip = clips(1, 80)
-    run = autocast()(peers.forward(build(implementation).eval(), clip))
+    run = peers.autocast()(peers.forward(peers.gaitfm(implementation).eval(), clip))
     measure("GaitFM inference, one 80-frame clip", implementation, run, live=live_fraction(clip))
 
 
@@ -95,5 +70,24 @@ def test_one_clip(measure, clips, implementation):
 def test_mixed_lengths(measure, clips, count, implementation):
     """The reference takes such clips one at a time, as the authors' code must."""
     batch, lengths = clips(count, 127), torch.randint(37, 128, (count,)).tolist()
-    run = autocast()(peers.forward(build(implementation).eval(), batch, lengths))
+    run = peers.autocast()(peers.forward(peers.gaitfm(implementation).eval(), batch, lengths))
     measure(f"GaitFM inference, {count} clips of 37-127 frames", implementation, run, live=live_fraction(batch))
+
+
+FIRST_STEP = """
+import torch
+from benchmarks import peers
+from benchmarks.machine import DEVICE, DTYPE
+peers.training_step(peers.gaitfm({!r}), torch.rand(4, 30, 64, 44, device=DEVICE), DTYPE)()
+"""
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("implementation", ["ours", "eager", "compiled"])
+def test_first_step(benchmark, record, tmp_path, implementation):
+    """A new process, with its imports: first with empty compiler caches, then with what that left in them."""
+    caches = {name: str(tmp_path / name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    command = [sys.executable, "-c", FIRST_STEP.format(implementation)]
+    benchmark.pedantic(subprocess.run, [command], {"env": os.environ | caches, "check": True}, rounds=2)
+    for state, taken in zip(("empty", "full"), benchmark.stats.stats.data):
+        record(f"{START_UP}GaitFM's first step, {state} caches", implementation, taken)

@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks.machine import DEVICE, DTYPE, ON_GPU
+from benchmarks.machine import DEVICE, DTYPE, ON_GPU, slow_on_cpu
 from gaitkernels import GaitViT, functional
 from gaitkernels.training.step import WARM_UP_STEPS, Step
 from gaitkernels.training.tasks import GaitViTLosses
 
 # The gain is a CUDA graph's, which a CPU does not have.
-pytestmark = [] if ON_GPU else pytest.mark.extended
+pytestmark = slow_on_cpu
 BATCH, CLASSES = 32, 124
 
 

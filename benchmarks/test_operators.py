@@ -7,10 +7,10 @@ import torch.nn.functional as F
 import gaitkernels
 from benchmarks import peers
 from benchmarks.machine import DEVICE, DTYPE, ON_GPU
+from benchmarks.peers import PASSES
 from gaitkernels import reference
 
 BATCH = 64 if ON_GPU else 4
-PASSES = {"forward": peers.forward, "forward + backward": peers.forward_and_backward}
 implementations = pytest.mark.parametrize("implementation", ["ours", "eager", "compiled"])
 layouts = pytest.mark.parametrize("layout", ["contiguous", "channels-last"])
 passes = pytest.mark.parametrize("direction", PASSES)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.machine import DEVICE, ON_GPU
+from benchmarks.machine import DEVICE, ON_GPU, slow_on_cpu
 from gaitkernels.data import open_dataset, prepare, synthetic
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.images import write_png
@@ -18,8 +18,6 @@ from gaitkernels.training.loop import Loop
 from gaitkernels.training.recipes import make_recipe
 from gaitkernels.training.runs import GPU_WORKERS
 from gaitkernels.training.tasks import gaitfm_task
-
-slow_on_cpu = () if ON_GPU else pytest.mark.extended
 
 
 @pytest.fixture(scope="module")

@@ -49,9 +49,10 @@ def device(request):
 
 @pytest.fixture(params=["hopper", "ampere"])
 def card(request, kernels, monkeypatch):
-    """Makes the interpreter use a real card's tiles. A GPU always uses its own."""
-    if dispatch.INTERPRETED:
-        monkeypatch.setattr(hardware, "describe", lambda device: hardware.Hardware(request.param, 100))
+    """Uses one family's tiles, in the interpreter or on a GPU that they fit."""
+    if request.param == "hopper" and hardware.describe(kernels).family == "ampere":
+        pytest.skip("Hopper's tiles need its shared memory")
+    monkeypatch.setattr(hardware, "describe", lambda device: hardware.Hardware(request.param, 100))
     return kernels
 
 

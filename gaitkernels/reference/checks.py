@@ -28,7 +28,8 @@ def check_device(name: str, tensor: Tensor, x: Tensor) -> None:
 
 
 def is_integer(value: object) -> bool:
-    return isinstance(value, (Integral, SymInt)) and not isinstance(value, bool)
+    # Checks run on every call, and an abstract class is slow to test for.
+    return type(value) is int or (isinstance(value, (Integral, SymInt)) and not isinstance(value, bool))
 
 
 def is_count(value: Any, least: int = 1) -> bool:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaitkernels.reference.checks import check_choice, check_count, check_device, check_features, is_count
+from gaitkernels.reference.checks import check_choice, check_count, check_device, check_features, is_count, is_integer
 
 Parts = int | Sequence[int]
 Triple = int | Sequence[int]
@@ -15,10 +15,10 @@ ALGORITHMS = ("auto", "winograd", "direct")
 
 
 def triple(name: str, value: Triple, least: int) -> tuple[int, ...]:
-    values: list[Any] = list(value) if isinstance(value, Sequence) else [value] * 3
-    if len(values) != 3 or not all(is_count(entry, least) for entry in values):
+    values: Any = tuple(value) if isinstance(value, (tuple, list)) else (value,) * 3
+    if len(values) != 3 or not all(map(is_integer, values)) or min(values) < least:
         raise ValueError(f"{name} must be one or three integers of at least {least}, got {value!r}")
-    return tuple(values)
+    return values
 
 
 def count_parts(parts: Parts) -> int:
