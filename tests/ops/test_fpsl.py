@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -5,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gaitkernels import FPSL, functional, reference
-from gaitkernels.ops.fpsl import launch, patches
+from gaitkernels.ops.fpsl import launch, patches, tiles
 from gaitkernels.ops.fpsl.grouped import grouped_fpsl
 from tests.accuracy import (
     assert_close,
@@ -68,6 +70,26 @@ def test_many_blocks_and_splits(kernels, monkeypatch):
         lambda device, real=launch.hardware.describe: real(device)._replace(multiprocessors=100),
     )
     assert_matches_reference(winograd(8, 8, parts=[30, 10], negative_slope=None), kernels, torch.randn(1, 8, 6, 40, 50))
+
+
+@settings(max_examples=5)
+@given(
+    runs=st.tuples(*[st.sampled_from([1, 2, 4])] * 2),
+    heights=st.lists(st.integers(1, 6), min_size=1, max_size=3),
+    shared=st.booleans(),
+    input_grad=st.booleans(),
+)
+@example((4, 4), [5, 2, 4], True, True)
+@example((4, 2), [3, 6], False, False)
+def test_runs_of_pixels_stop_at_strips_and_background(kernels, runs, heights, shared, input_grad):
+    def build(layers):
+        return layers.Stack(*[winograd(8, 8, parts=heights, shared=shared)(layers) for _ in range(2)])
+
+    forward = tiles.ConvolveTile(64, 16, 32, warps=4, stages=2, run=runs[0])
+    backward = tiles.WeightGradTile(32, 16, 16, 16, 1, warps=4, stages=2, run=runs[1])
+    torch.manual_seed(0)
+    with patch.multiple(tiles, convolve_tile=lambda *_: forward, weight_grad_tile=lambda *_: backward):
+        assert_matches_reference(build, kernels, sparse_features(1, 8, 2, sum(heights), 8), input_grad=input_grad)
 
 
 def test_many_patches(portable, monkeypatch):

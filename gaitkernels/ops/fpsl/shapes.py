@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import torch
 
 from gaitkernels.ops.fpsl.winograd import Form
+from gaitkernels.ops.tensors import cdiv
 
 
 @dataclass(frozen=True)
 class Strips:
-    """An image's strips. `groups` is their count, or 1 if they share weights."""
+    """An image's strips. `groups` is their count, or 1 if they share weights. A table lists `run` rows as one."""
 
     heights: tuple[int, ...]
     groups: int
     width: int
+    run: int
 
     @property
     def count(self) -> int:
@@ -25,7 +27,9 @@ class Strips:
 
     @property
     def largest_group(self) -> int:
-        return (max(self.heights) if self.groups > 1 else self.height) * self.width
+        """Its number of runs in one image."""
+        rows = [cdiv(height, self.run) for height in self.heights]
+        return (max(rows) if self.groups > 1 else sum(rows)) * self.width
 
 
 @dataclass(frozen=True)
