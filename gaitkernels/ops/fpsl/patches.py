@@ -53,7 +53,9 @@ class Patch(NamedTuple):
 
 def find_occupied(x: Tensor, out: Tensor) -> None:
     """`[N, 1, D, H, W]`: whether any channel is non-zero or NaN. This is faster than `any`."""
-    torch.logical_or(x.amax(1, keepdim=True), x.amin(1, keepdim=True), out=out)
+    # With no background, one channel settles it.
+    if not out.copy_(x[:, :1]).numpy().all():
+        torch.logical_or(x.amax(1, keepdim=True), x.amin(1, keepdim=True), out=out)
 
 
 def _split(start: int, stop: int, most: int, multiple: int = 1) -> list[slice]:

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gaitkernels.ops.fpsl.patches import ALL, Index, Patch, find_occupied, patches, reached
-from gaitkernels.ops.fpsl.transforms import Transforms, whole_tiles
+from gaitkernels.ops.fpsl.transforms import Winograd
 from gaitkernels.ops.fpsl.winograd import F5
-from gaitkernels.ops.lma.portable import pool_frames, window_max
+from gaitkernels.ops.lma.portable import window_max
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent, empty, is_channels_last, present
 
@@ -33,17 +33,20 @@ def _groups(weight: Tensor, heights: list[int]) -> Iterator[tuple[int, list[slic
     return enumerate([strips] if len(weight) == 1 else [[strip] for strip in strips])
 
 
-def _input_planes(x: Tensor, patch: Patch, transforms: Transforms) -> Tensor:
-    clips, frames, height, width = patch.shape
-    padded = transforms.zero_frames(x, clips, x.size(1), whole_tiles(frames) + 2, height + 2 * patch.halo, width)
+def _input(x: Tensor, patch: Patch, winograd: Winograd) -> Tensor:
+    """What a patch reads, among zeros."""
+    padded = winograd.empty(x, patch.shape, margin=1, halo=patch.halo)
     source, within = patch.source(x.size(2), patch.halo)
     padded[within] = x[source]
-    return transforms.input(padded)
+    for axis, span in enumerate(within[2:], 2):
+        for border in padded.tensor_split((span.start, span.stop), axis)[::2]:
+            border.zero_()
+    return padded
 
 
-def _convolve(x: Tensor, occupied: np.ndarray, filters: Tensor, patch: Patch, transforms: Transforms) -> Tensor:
-    planes = F.conv2d(_input_planes(x, patch, transforms), filters, padding=(1 - patch.halo, 1), groups=F5.planes)
-    frames, is_reached = transforms.output(planes, patch.shape[0])[:, :, : patch.shape[1]], reached(occupied, patch)
+def _convolve(x: Tensor, occupied: np.ndarray, filters: Tensor, patch: Patch, winograd: Winograd) -> Tensor:
+    frames = winograd.forward(_input(x, patch, winograd), filters, patch.halo)[:, :, : patch.shape[1]]
+    is_reached = reached(occupied, patch)
     # Winograd leaves rounding noise in place of an exact zero, and LeakyReLU's gradient would take its sign.
     return frames if is_reached.all() else frames.mul_(torch.from_numpy(is_reached).to(x.dtype))
 
@@ -51,7 +54,8 @@ def _convolve(x: Tensor, occupied: np.ndarray, filters: Tensor, patch: Patch, tr
 def _pool(frames: Tensor, window: int) -> list[Tensor]:
     """The maximum of each window, and its place there."""
     clips, channels, _, height, width = frames.shape
-    pooled = pool_frames(frames.movedim(1, -1).reshape(-1, window, height * width * channels), window, window)
+    windows = frames.movedim(1, -1).reshape(-1, window, 1, height * width * channels).movedim(3, 1)
+    pooled = F.max_pool2d(windows, (window, 1), return_indices=True)
     return [each.view(clips, -1, height, width, channels).movedim(-1, 1) for each in pooled]
 
 
@@ -80,13 +84,14 @@ class PortableFPSL(Operator, name="portable_fpsl"):
     ) -> None:
         y, positive, winners, occupied = outputs
         find_occupied(x, occupied)
-        y.zero_()
-        winners.zero_()
-        transforms, window = Transforms(settings.channels_last), settings.window
+        if not occupied.numpy().all():
+            y.zero_()
+            winners.zero_()
+        winograd, window = Winograd(settings.channels_last), settings.window
         for group, strips in _groups(weight, settings.heights):
-            filters = transforms.filters(weight[group])
+            filters = winograd.filters(weight[group])
             for patch in patches(occupied.numpy(), strips, max(weight.shape[1:3]), F5.tile, window):
-                frames, index = _convolve(x, occupied.numpy(), filters, patch, transforms), patch.pooled(window)
+                frames, index = _convolve(x, occupied.numpy(), filters, patch, winograd), patch.pooled(window)
                 if winners.numel():
                     y[index], winners[index] = _pool(frames, window)
                 else:
@@ -94,7 +99,7 @@ class PortableFPSL(Operator, name="portable_fpsl"):
             if bias is not None:
                 y[:, :, :, strips[0].start : strips[-1].stop].add_(bias[group, :, None, None, None])
         if present(positive) is not None:
-            np.greater(y.numpy(), 0, out=positive.numpy())
+            np.greater(y.numpy(), 0, out=positive.numpy())  # several times faster than torch.gt
         if settings.negative_slope is not None:
             F.leaky_relu_(y, settings.negative_slope)
 
@@ -126,21 +131,21 @@ def _before_activation(grad: Tensor, positive: Tensor, index: Index, slope: floa
     )
 
 
-def _output_grad_planes(grad: Tensor, positive: Tensor, winners: Tensor, patch: Patch, settings: Settings) -> Tensor:
-    (clips, frames, height, width), index = patch.shape, patch.pooled(settings.window)
-    transforms, pooled = (
-        Transforms(settings.channels_last),
-        _before_activation(grad, positive, index, settings.negative_slope),
-    )
-    if settings.window == 1 and frames == whole_tiles(frames):
-        return transforms.output_grad(pooled)
-    padded = transforms.zero_frames(grad, clips, grad.size(1), whole_tiles(frames), height, width)
+def _output_grad(
+    grad: Tensor, positive: Tensor, winners: Tensor, patch: Patch, winograd: Winograd, settings: Settings
+) -> Tensor:
+    """The gradient of a patch's convolution, in whole tiles."""
+    frames, index = patch.shape[1], patch.pooled(settings.window)
+    pooled = _before_activation(grad, positive, index, settings.negative_slope)
+    if settings.window == 1 and frames % F5.tile == 0:
+        return pooled
+    padded = winograd.empty(grad, patch.shape).zero_()
     if settings.window == 1:
         padded[:, :, :frames] = pooled
     else:
         windows = padded[:, :, :frames].movedim(1, -1).unflatten(1, (-1, settings.window))
         windows.scatter_(2, winners[index].movedim(1, -1)[:, :, None].long(), pooled.movedim(1, -1)[:, :, None])
-    return transforms.output_grad(padded)
+    return padded
 
 
 class PortableFPSLBackward(Operator, name="portable_fpsl_backward"):
@@ -169,27 +174,25 @@ class PortableFPSLBackward(Operator, name="portable_fpsl_backward"):
         dx, d_weight, d_bias = outputs
         dx.zero_()
         covered = np.ones((len(x), 1, *x.shape[2:]), bool) if wanted is None else wanted.numpy()
-        transforms, which = Transforms(settings.channels_last), [settings.input_grad, settings.weight_grad, False]
+        winograd, needed = Winograd(settings.channels_last), [settings.input_grad, settings.weight_grad]
         for group, strips in _groups(weight, settings.heights):
             if settings.bias_grad:
                 rows = ALL, ALL, ALL, slice(strips[0].start, strips[-1].stop)
                 d_bias[group] = _before_activation(grad, positive, rows, settings.negative_slope).sum((0, 2, 3, 4))
-            filters = transforms.filters(weight[group])
+            if not any(needed):
+                continue
+            filters = winograd.filters(weight[group])
             d_filters = torch.zeros_like(filters)
-            for patch in (
-                patches(covered, strips, max(weight.shape[1:3]), F5.tile, settings.window) if any(which) else ()
-            ):
-                d_planes, d_patch_filters, _ = torch.ops.aten.convolution_backward(
-                    _output_grad_planes(grad, positive, winners, patch, settings), _input_planes(x, patch, transforms),
-                    filters, None, [1, 1], [1 - patch.halo, 1], [1, 1], False, [0, 0], F5.planes, which,
-                )  # fmt: skip
+            for patch in patches(covered, strips, max(weight.shape[1:3]), F5.tile, settings.window):
+                dy = _output_grad(grad, positive, winners, patch, winograd, settings)
+                d_input, d_part = winograd.backward(dy, _input(x, patch, winograd), filters, patch.halo, needed)
                 if settings.input_grad:
                     source, within = patch.source(x.size(2), patch.halo)
-                    dx[source].add_(transforms.input_grad(d_planes, patch.shape[0])[within])
+                    dx[source].add_(d_input[within])
                 if settings.weight_grad:
-                    d_filters += d_patch_filters
+                    d_filters += d_part
             if settings.weight_grad:
-                d_weight[group] = transforms.filters_grad(d_filters)
+                d_weight[group] = winograd.weight_grad(d_filters)
 
 
 def portable_fpsl(
