@@ -20,16 +20,17 @@ def run_with_torch(chain: Chain, x: Tensor) -> Tensor:
 
 
 def _run_frames(chain: Chain, x: Tensor, input_needs_grad: bool, reached: Tensor | None) -> Tensor:
-    for link in chain.links:
+    for i, link in enumerate(chain.links):
+        is_last = i + 1 == len(chain.links) and not chain.branches
         heights = check_fpsl(x, link.weight, link.bias, link.parts)
         check_window(link.window, x.size(2))
         x = torch_fpsl(
             x, link.weight, link.bias, heights, link.negative_slope, link.resolved_algorithm(input_needs_grad),
-            window=link.window, channels_last=True, wanted=reached,
+            window=link.window, channels_last=True, wanted=reached, internal=not is_last,
         )  # fmt: skip
         x = spatial_pool(x, link.pool) if link.pool > 1 else x
         x = frame_max(x) if link.collapse else x
-        reached = None if reached is None or link.bias is not None else _spread(reached, link)
+        reached = None if reached is None or is_last or link.bias is not None else _spread(reached, link)
     if not chain.branches:
         return x
     return torch.cat([_run_frames(branch, x, input_needs_grad, reached) for branch in chain.branches], -2)

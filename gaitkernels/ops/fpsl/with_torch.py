@@ -1,35 +1,33 @@
 """The fastest form of FPSL that PyTorch's own operators can make."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from gaitkernels.ops.fpsl.grouped import grouped_fpsl
-from gaitkernels.ops.fpsl.paths import compute_dtype, flops, saves
+from gaitkernels.ops.fpsl.direct import direct_fpsl
+from gaitkernels.ops.fpsl.paths import compute_dtype
 from gaitkernels.ops.fpsl.portable import portable_fpsl
-from gaitkernels.ops.fpsl.winograd import F5
+from gaitkernels.ops.fpsl.winograd import F5, MIN_CHANNELS
 from gaitkernels.ops.lma import lma
-from gaitkernels.ops.tensors import dense
-from gaitkernels.reference.fpsl import fpsl
+from gaitkernels.ops.tensors import _FRESH_PAGES_BYTES, cdiv, dense, is_channels_last
+from gaitkernels.reference.fpsl import activate, fpsl
 
-# On a CPU, one grouped call beats a loop below this much work for each strip.
-_GROUPED_FLOPS = 10**6
+# Costs on a CPU, in the multiply-adds that take as long. They are fitted to timings of both forms on random shapes.
+_PER_VALUE, _PER_VALUE_CHANNELS_LAST, _PER_CHANNEL_PAIR, _PER_STRIP = 280, 340, 12_000, 30_000_000
+_PER_FRESH_VALUE = 220
 
 
 def _winograd_pays_on_cpu(x: Tensor, weight: Tensor, strips: int) -> bool:
-    """The products must outweigh the transforms of the activations, those of the weights, and Python's time."""
-    outs, ins = weight.shape[1:3]
-    pixels = x.numel() // ins
-    return (
-        x.dtype == torch.float32
-        and min(ins, outs) >= 32
-        and max(ins, outs) >= 64
-        and pixels >= weight.size(0) * 24 * max(ins, outs)
-        and flops(x, weight) >= max(strips, 4) * 10**9
-        and saves(F5, x.size(2), 65)
-    )
+    """What it saves must outweigh the transforms of the activations, those of the weights, and Python's time."""
+    (filters, outs, ins), (clips, _, frames, height, width) = weight.shape[:3], x.shape
+    pixels, tiles = clips * height * width, cdiv(frames, F5.tile)
+    # The direct form leaves out the taps before the first frame and after the last, but faults in large results.
+    saved = pixels * ins * outs * F5.taps * (3 * frames - 2 - F5.planes * tiles)
+    if (outputs := pixels * frames * outs) * x.itemsize >= _FRESH_PAGES_BYTES:
+        saved += outputs * _PER_FRESH_VALUE
+    per_value = _PER_VALUE_CHANNELS_LAST if is_channels_last(x) else _PER_VALUE
+    cost = pixels * tiles * F5.tile * (ins + outs) * per_value + filters * ins * outs * _PER_CHANNEL_PAIR
+    return x.dtype == torch.float32 and ins >= MIN_CHANNELS and saved > cost + strips * _PER_STRIP
 
 
 def torch_fpsl(
@@ -43,18 +41,24 @@ def torch_fpsl(
     window: int = 1,
     channels_last: bool,
     wanted: Tensor | None = None,
+    internal: bool = False,
 ) -> Tensor:
-    """The fastest 3x3x3 form made of PyTorch's own operators, followed by LMA over `window` frames."""
-    convolve: Callable[..., Tensor] = partial(fpsl, parts=heights)
+    """The fastest 3x3x3 form made of PyTorch's own operators, followed by LMA over `window` frames.
+
+    An `internal` result is one that nothing will change in place, so the backward pass may rely on it.
+    """
     # An exported graph cannot choose by size. In torch 2.11, `is_exporting()` is true under torch.compile too.
-    if (
-        x.is_cpu
-        and not torch.compiler._is_exporting_flag
-        and compute_dtype(x, weight) in (torch.float32, torch.float64)
+    if not x.is_cpu or torch.compiler._is_exporting_flag:
+        y = fpsl(x, weight, bias, parts=heights, negative_slope=None)
+    elif compute_dtype(x, weight) in (torch.float32, torch.float64) and (
+        algorithm == "winograd" or (algorithm == "auto" and _winograd_pays_on_cpu(x, weight, len(heights)))
     ):
-        if algorithm == "winograd" or (algorithm == "auto" and _winograd_pays_on_cpu(x, weight, len(heights))):
-            return portable_fpsl(x, weight, bias, heights, negative_slope, window, channels_last, wanted)
-        if flops(x, weight) < _GROUPED_FLOPS * len(heights) and weight.size(0) > 2 and min(heights) == max(heights):
-            convolve = grouped_fpsl
-    y = dense(convolve(x, weight, bias, negative_slope=negative_slope), channels_last)
-    return lma(y, window) if window > 1 else y
+        return portable_fpsl(x, weight, bias, heights, negative_slope, window, channels_last, wanted)
+    else:
+        y = direct_fpsl(x, weight, bias, heights, channels_last)
+    y = dense(y, channels_last)
+    if window > 1:
+        return activate(lma(y, window), negative_slope)
+    if negative_slope is not None and (not y.requires_grad or (internal and negative_slope > 0)):
+        return F.leaky_relu_(y, negative_slope)
+    return activate(y, negative_slope)
