@@ -39,6 +39,14 @@ def _along(weight: Tensor | None, channel: int) -> Tensor | None:
     return None if weight is None else weight.float().view(-1, *[1] * (3 - channel))
 
 
+def _log_sum_exp(terms: Tensor, axis: int, in_range: bool) -> Tensor:
+    """Overwrites `terms`. If `in_range`, each row's largest is known to be near enough to 0, and need not be found."""
+    if in_range:
+        return terms.clamp_(min=_MIN_EXPONENT).exp_().sum(axis, keepdim=True).log_()
+    top = terms.amax(axis, keepdim=True)
+    return _log_sum_exp(terms.sub_(top), axis, True).add_(top)
+
+
 def forward(x: Tensor, weight: Tensor | None, p: Tensor, eps: float, y: Tensor, statistics: Sequence[Tensor]) -> None:
     (channel, column), power = _axes(x), p.item()
     weight = _along(weight, channel)
@@ -50,10 +58,11 @@ def forward(x: Tensor, weight: Tensor | None, p: Tensor, eps: float, y: Tensor, 
         terms.div_(peak).clamp_(min=_TINY).log_()
         if weight is None:
             terms *= power
+            log_sum = _log_sum_exp(terms, column, power > 0)
         else:
-            torch.add((values * weight).sum(channel, keepdim=True).log_softmax(column), terms, alpha=power, out=terms)
-        top = terms.amax(column, keepdim=True)
-        log_sum = terms.sub_(top).clamp_(min=_MIN_EXPONENT).exp_().sum(column, keepdim=True).log_().add_(top)
+            log_attention = (values * weight).sum(channel, keepdim=True).log_softmax(column)
+            torch.add(log_attention, terms, alpha=power, out=terms)
+            log_sum = _log_sum_exp(terms, column, power > 0 and log_attention.min().item() > _MIN_EXPONENT / 2)
         torch.mul(peak, (log_sum - math.log(x.size(3))).div_(power).exp_(), out=pooled)
         for target, statistic in zip(kept, (peak, log_sum)):
             target.copy_(statistic)
