@@ -93,3 +93,11 @@ def test_wgem_whose_attention_avoids_the_peak(portable, gap):
         module.weight.data[:] = torch.tensor([0.0, 1.0])
     x = torch.tensor([[1e3, 1e-5, 1e-5], [0, gap, gap]]).view(1, 2, 1, 3)
     assert_close([results(ours, x)[0][:, 0]], [results(exact, x.double())[0][:, 0]])
+
+
+@layouts
+@pytest.mark.parametrize("shape", [(1, 3, 1, 8, 5), (3, 3, 1, 8, 5), (3, 1, 2, 8, 5)])
+@pytest.mark.parametrize("strips", [{"parts": 1}, {"parts": [3, 5]}, {"parts": 4, "shared": True}])
+def test_short_clips(portable, strips, shape, channels_last):
+    x = in_layout(torch.randn(shape), channels_last)
+    assert_matches_reference(lambda layers: layers.FPSL(shape[1], 6, bias=True, **strips), portable, x)

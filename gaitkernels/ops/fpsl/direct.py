@@ -13,8 +13,8 @@ from gaitkernels.ops.tensors import dense
 
 # What PyTorch counts as small: channels times frames times rows.
 _SMALL_CLIP = 20480
-# Below this much work for each strip, the calls cost more than the arithmetic.
-_CALL_FLOPS = 10**6
+# Below this much work for each strip, one call beats a loop: in groups, or in a batch if the filter is shared.
+_GROUPED_FLOPS, _BATCHED_FLOPS = 10**6, 10**9
 
 
 def _misses_onednn(x: Tensor, height: int) -> bool:
@@ -29,18 +29,23 @@ def _convolve(x: Tensor, filters: Tensor, bias: Tensor | None, channels_last: bo
     elif channels_last and x.size(1) == 1:
         # One channel is stored alike in both layouts, but the output's follows the strides.
         x = x.squeeze(1).contiguous().unsqueeze(4).movedim(4, 1)
+    if x.size(2) == 1:
+        # The backward pass would multiply the outer taps by the padding.
+        return F.conv3d(x, filters[:, :, 1:2], bias, padding=(0, 1, 1), groups=groups)
     return F.conv3d(x, filters, bias, padding=1, groups=groups)
 
 
 def direct_fpsl(x: Tensor, weight: Tensor, bias: Tensor | None, heights: list[int], channels_last: bool) -> Tensor:
     """FPSL with no activation. The result is in the layout asked for where that saves a copy."""
-    is_regular = len(weight) > 1 and min(heights) == max(heights)
-    is_tiny = flops(x, weight) < _CALL_FLOPS * len(heights)
-    # Folding strips into channels would transpose a channels-last tensor, which is slow.
-    if is_regular and (is_tiny or (_misses_onednn(x, heights[0]) and not channels_last)):
-        return grouped_fpsl(x, weight, bias, None)
-    filters = list(zip(weight, [None] * len(weight) if bias is None else bias))
-    if len(heights) == 1:
+    parts, filters = len(heights), list(zip(weight, [None] * len(weight) if bias is None else bias))
+    if parts == 1:
         return _convolve(x, *filters[0], channels_last)
-    strips = zip(x.split(heights, 3), filters * len(heights))
-    return torch.cat([_convolve(strip, *own, channels_last) for strip, own in strips], 3)
+    if min(heights) == max(heights):
+        work = flops(x, weight) // parts
+        if len(weight) == 1 and work < _BATCHED_FLOPS:
+            return torch.cat(_convolve(torch.cat(x.split(heights, 3)), *filters[0], channels_last).chunk(parts), 3)
+        # Folding strips into channels transposes a channels-last tensor, which is slow.
+        if len(weight) > 1 and (work < _GROUPED_FLOPS or (_misses_onednn(x, heights[0]) and not channels_last)):
+            return grouped_fpsl(x, weight, bias, None)
+    strips = x.split(heights, 3)
+    return torch.cat([_convolve(strip, *filters[i % len(filters)], channels_last) for i, strip in enumerate(strips)], 3)
