@@ -31,7 +31,7 @@ class _Backends(TorchDispatchMode):
 @pytest.mark.parametrize("ins", [1, 16])
 @pytest.mark.parametrize("strips", [{"parts": 1}, {"parts": 4}, {"parts": [3, 13]}, {"parts": 4, "shared": True}])
 def test_one_small_clip_reaches_onednn(portable, ins, strips, channels_last):
-    x = in_layout(torch.randn(1, ins, 4, 16, 11), channels_last)
+    x = in_layout(torch.randn(1, ins, 4, 16, 64), channels_last)
     assert_matches_reference(lambda layers: layers.FPSL(ins, 32, bias=True, **strips), portable, x)
     with _Backends() as backends:
         gaitkernels.FPSL(ins, 32, **strips)(x)

@@ -13,8 +13,10 @@ from gaitkernels.ops.tensors import dense
 
 # What PyTorch counts as small: channels times frames times rows.
 _SMALL_CLIP = 20480
-# Below this much work for each strip, one call beats a loop: in groups, or in a batch if the filter is shared.
-_GROUPED_FLOPS, _BATCHED_FLOPS = 10**6, 10**9
+# With less work than this, a call costs more than its arithmetic.
+_TINY_FLOPS = 10**6
+# With less work than this for each strip, strips that share a filter are faster as one batch.
+_BATCHED_FLOPS = 10**9
 
 
 def _misses_onednn(x: Tensor, height: int) -> bool:
@@ -23,8 +25,9 @@ def _misses_onednn(x: Tensor, height: int) -> bool:
 
 def _convolve(x: Tensor, filters: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
     # Each of two halves of the filters can read its own copy of the input.
-    groups = 2 if _misses_onednn(x, x.size(3)) and len(filters) % 2 == 0 else 1
-    if groups == 2:
+    halves = _misses_onednn(x, x.size(3)) and len(filters) % 2 == 0 and flops(x, filters[None]) >= _TINY_FLOPS
+    groups = 2 if halves else 1
+    if halves:
         x = dense(torch.cat([x, x], 1), channels_last)
     elif channels_last and x.size(1) == 1:
         # One channel is stored alike in both layouts, but the output's follows the strides.
@@ -45,7 +48,7 @@ def direct_fpsl(x: Tensor, weight: Tensor, bias: Tensor | None, heights: list[in
         if len(weight) == 1 and work < _BATCHED_FLOPS:
             return torch.cat(_convolve(torch.cat(x.split(heights, 3)), *filters[0], channels_last).chunk(parts), 3)
         # Folding strips into channels transposes a channels-last tensor, which is slow.
-        if len(weight) > 1 and (work < _GROUPED_FLOPS or (_misses_onednn(x, heights[0]) and not channels_last)):
+        if len(weight) > 1 and (work < _TINY_FLOPS or (_misses_onednn(x, heights[0]) and not channels_last)):
             return grouped_fpsl(x, weight, bias, None)
     strips = x.split(heights, 3)
     return torch.cat([_convolve(strip, *filters[i % len(filters)], channels_last) for i, strip in enumerate(strips)], 3)
