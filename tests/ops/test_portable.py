@@ -101,3 +101,14 @@ def test_wgem_whose_attention_avoids_the_peak(portable, gap):
 def test_short_clips(portable, strips, shape, channels_last):
     x = in_layout(torch.randn(shape), channels_last)
     assert_matches_reference(lambda layers: layers.FPSL(shape[1], 6, bias=True, **strips), portable, x)
+
+
+@pytest.mark.parametrize("algorithm", ["winograd", "direct"])
+@pytest.mark.parametrize("slope", [0.01, 0.0, -0.5, None])
+@pytest.mark.parametrize("frames", [1, 13, 300])
+def test_maximum_over_frames_after_a_convolution(portable, frames, slope, algorithm):
+    def build(layers):
+        convolution = layers.FPSL(8, 4, 1, bias=True, negative_slope=slope, algorithm=algorithm)
+        return layers.Stack(convolution, layers.FrameMax())
+
+    assert_matches_reference(build, portable, torch.randn(2, 8, frames, 4, 3))

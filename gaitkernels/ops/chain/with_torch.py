@@ -12,6 +12,9 @@ from gaitkernels.reference.fpsl import check_fpsl
 from gaitkernels.reference.lma import check_window
 from gaitkernels.reference.stack import spatial_pool
 
+# A patch holds whole windows, and should fit in cache.
+_LONGEST_WINDOW = 64
+
 
 def run_with_torch(chain: Chain, x: Tensor) -> Tensor:
     """Layer by layer, but channels-last throughout, and with no gradient for the background."""
@@ -26,7 +29,7 @@ def _run_frames(chain: Chain, x: Tensor, input_needs_grad: bool, reached: Tensor
         check_window(link.window, x.size(2))
         x = torch_fpsl(
             x, link.weight, link.bias, heights, link.negative_slope, link.resolved_algorithm(input_needs_grad),
-            window=link.window, channels_last=True, wanted=reached, internal=not is_last,
+            window=_window(link, x), channels_last=True, wanted=reached, internal=not is_last,
         )  # fmt: skip
         x = spatial_pool(x, link.pool) if link.pool > 1 else x
         x = frame_max(x) if link.collapse else x
@@ -34,6 +37,16 @@ def _run_frames(chain: Chain, x: Tensor, input_needs_grad: bool, reached: Tensor
     if not chain.branches:
         return x
     return torch.cat([_run_frames(branch, x, input_needs_grad, reached) for branch in chain.branches], -2)
+
+
+def _window(link: Link, x: Tensor) -> int:
+    """The maximum over a short clip is taken as one window, before the activation, so that its frames are not kept."""
+    keeps_order = link.negative_slope is None or link.negative_slope >= 0
+    # A traced graph would fix the clip's length.
+    is_eager = not torch.compiler.is_compiling() and not torch.jit.is_tracing()
+    if link.collapse and link.window == link.pool == 1 and keeps_order and is_eager and x.size(2) <= _LONGEST_WINDOW:
+        return x.size(2)
+    return link.window
 
 
 def _spread(reached: Tensor, link: Link) -> Tensor:
