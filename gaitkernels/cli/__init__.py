@@ -13,7 +13,8 @@ from dataclasses import asdict
 from importlib import import_module
 
 from gaitkernels import __version__
-from gaitkernels.support.text import is_speaker, nearest, printable
+from gaitkernels.support.names import nearest
+from gaitkernels.support.text import is_speaker, printable
 
 COMMANDS = {
     "doctor": "Show versions, which path each operator takes and why, and check its results",

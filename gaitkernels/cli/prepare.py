@@ -2,8 +2,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from gaitkernels.cli.arguments import add_overwrite, add_size, positive
-from gaitkernels.data.datasets import Prepared, prepare
 from gaitkernels.data.layouts import LAYOUTS
+from gaitkernels.data.preparation import Prepared, prepare
 
 
 def add_arguments(parser: ArgumentParser) -> None:

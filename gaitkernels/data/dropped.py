@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gaitkernels.support.text import natural_key
+from gaitkernels.support.names import natural_key
 
 PATHS_SHOWN = 3
 

@@ -10,7 +10,7 @@ from gaitkernels.data.alignment import align_frame
 from gaitkernels.data.dropped import Dropped, UnusableError
 from gaitkernels.data.frames import Frames
 from gaitkernels.data.walk import Walk, is_clutter
-from gaitkernels.support.text import natural_key
+from gaitkernels.support.names import natural_key
 
 JPEG_SUFFIXES = (".jpg", ".jpeg")
 IMAGE_SUFFIXES = (".png", ".bmp", ".pgm", ".pbm", ".tif", ".tiff", *JPEG_SUFFIXES)

@@ -10,7 +10,7 @@ from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.images import ImageWalk, is_frame
 from gaitkernels.data.pickles import PickledWalk
 from gaitkernels.data.walk import Walk, is_clutter
-from gaitkernels.support.text import natural_key, nearest
+from gaitkernels.support.names import natural_key, nearest
 
 _SUBJECT, _CONDITION, _VIEW = (f"(?P<{part}>[^/]+)" for part in ("subject", "condition", "view"))
 

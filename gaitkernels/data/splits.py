@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from gaitkernels.data.walk import Label
-from gaitkernels.support.text import distinct, nearest
+from gaitkernels.support.names import distinct, nearest
 
 Labelled = TypeVar("Labelled", bound=Label)
 
@@ -92,7 +92,7 @@ def walks_of(subjects: Sequence[str], walks: Sequence[Labelled], role: str) -> l
     wanted = set(subjects)
     chosen = [walk for walk in walks if walk.subject in wanted]
     if not chosen:
-        hint = nearest(subjects[0], {walk.subject for walk in walks})
+        hint = nearest(subjects[0], distinct(walk.subject for walk in walks))
         raise ValueError(f"None of the split's subjects for {role} is in the data, such as {subjects[0]!r}. {hint}")
     return chosen
 

@@ -13,7 +13,7 @@ from gaitkernels.evaluation.cross_view import Rank1, rank1
 from gaitkernels.evaluation.embeddings import Embeddings
 from gaitkernels.evaluation.protocols import choose_protocol
 from gaitkernels.evaluation.recognizer import Recognizer
-from gaitkernels.support.text import distinct
+from gaitkernels.support.names import distinct
 
 
 def evaluate(

@@ -14,7 +14,8 @@ from gaitkernels.evaluation.distances import distance_blocks
 from gaitkernels.evaluation.embeddings import Embeddings
 from gaitkernels.evaluation.protocols import Protocol
 from gaitkernels.support.devices import choose_device
-from gaitkernels.support.text import distinct, percent, progress, table
+from gaitkernels.support.names import distinct
+from gaitkernels.support.text import percent, progress, table
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

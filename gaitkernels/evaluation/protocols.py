@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gaitkernels.data.splits import CASIA_B_CONDITIONS, OU_MVLP_CONDITIONS
 from gaitkernels.data.walk import Label
-from gaitkernels.support.text import distinct, nearest
+from gaitkernels.support.names import distinct, nearest
 
 
 @dataclass(frozen=True)

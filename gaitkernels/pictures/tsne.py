@@ -9,7 +9,7 @@ from gaitkernels.evaluation.distances import distance_blocks
 from gaitkernels.evaluation.embeddings import Embeddings
 from gaitkernels.pictures.figures import Picture, check_picture, figure_at
 from gaitkernels.reference.checks import check_count
-from gaitkernels.support.text import distinct
+from gaitkernels.support.names import distinct
 
 MIN_WALKS, MAX_WALKS = 4, 10_000
 MARKERS = "os^Dv"

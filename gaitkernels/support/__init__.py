@@ -1,1 +1,1 @@
-"""What the workflow's commands share: terminal text, output files, devices and threads."""
+"""What the workflow's commands share: names, terminal text, output files, devices and threads."""

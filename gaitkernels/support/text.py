@@ -1,30 +1,9 @@
-"""Text for people: tables, progress bars, and names in errors."""
+"""Text for the terminal: tables and progress bars."""
 
-import difflib
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
-
-_DIGITS = re.compile(r"(\d+)")
-
-
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts `2.png` before `10.png`."""
-    pieces = _DIGITS.split(name.casefold())
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """Each name once, in natural order."""
-    return sorted(set(names), key=natural_key)
-
-
-def nearest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name most like `name`."""
-    matches = difflib.get_close_matches(name, list(valid), n=1, cutoff=0)
-    return f"The nearest is {matches[0]!r}." if matches else ""
 
 
 def printable(text: str) -> str:

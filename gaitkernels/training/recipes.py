@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from gaitkernels.data.alignment import MAX_SIZE
 from gaitkernels.models.gaitvit_pretrained import VIT_B32
 from gaitkernels.support.devices import Precision
-from gaitkernels.support.text import nearest
+from gaitkernels.support.names import nearest
 
 _ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 

@@ -21,7 +21,7 @@ from gaitkernels.distributed import gather, process_count
 from gaitkernels.evaluation.closed_set import closed_set
 from gaitkernels.evaluation.recognizer import Recognizer
 from gaitkernels.support.devices import choose_dtype
-from gaitkernels.support.text import distinct
+from gaitkernels.support.names import distinct
 from gaitkernels.training.batches import ClipBatches, CycleBatches
 from gaitkernels.training.processes import rank, total
 from gaitkernels.training.recipes import GaitFMRecipe, GaitViTRecipe, Recipe
