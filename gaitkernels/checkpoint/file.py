@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,14 +34,18 @@ class Checkpoint:
             try:
                 saved = torch.load(file, map_location="cpu", weights_only=True)
             except pickle.UnpicklingError as error:
-                raise ValueError(f"{path} is refused: a checkpoint may hold only tensors and plain values") from error
-            except (RuntimeError, EOFError, OSError, LookupError) as error:
+                raise ValueError(
+                    f"{path} is refused: it is not a checkpoint of only tensors and plain values"
+                ) from error
+            except (RuntimeError, EOFError, OSError, LookupError, ValueError, struct.error) as error:
                 raise ValueError(f"{path} is damaged or is not a checkpoint") from error
         if not isinstance(saved, dict):
             raise ValueError(f"{path} is not a checkpoint: it holds a {type(saved).__name__}, not a dict")
         if saved.get("format") == FORMAT:
-            if saved["version"] > VERSION:
-                raise ValueError(f"{path} has format version {saved['version']}; upgrade gaitkernels to open it")
+            if saved.get("version") != VERSION:
+                raise ValueError(f"{path} has format version {saved.get('version')}; upgrade gaitkernels to open it")
+            if missing := {"architecture", "config", "model", "extras"} - saved.keys():
+                raise ValueError(f"{path} is damaged: it has no {min(missing)!r}")
             return cls(saved["architecture"], saved["config"], saved["model"], saved["extras"])
         try:
             return cls("GaitFM", *from_authors(saved.get("model", saved)))
@@ -59,11 +64,11 @@ class Checkpoint:
         """Build the model and load its weights, in eval mode."""
         if self.architecture != architecture:
             raise ValueError(f"expected a {architecture} checkpoint, got a {self.architecture} one")
-        model = build(**self.config)
         try:
+            model = build(**self.config)
             model.load_state_dict(self.state)
-        except RuntimeError as error:
-            raise ValueError(f"the checkpoint's tensors do not fit {architecture}({self.config}): {error}") from None
+        except (RuntimeError, TypeError) as error:
+            raise ValueError(f"the checkpoint does not fit {architecture}({self.config}): {error}") from None
         return model.eval()
 
 

@@ -2,7 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,12 @@ class _Dtype:
         self.code = state[1] + self.code
 
 
-def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Literal["C", "F"]) -> NDArray[Any]:
-    return np.frombuffer(data, dtype.code).reshape(shape, order=order)
+def _from_buffer(
+    data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: str, axes: tuple[int, ...] | None = None
+) -> NDArray[Any]:
+    """Newer numpy releases pickle a transposed array as it lies in memory, with its `axes`."""
+    array = np.frombuffer(data, dtype.code).reshape(shape, order="F" if order == "F" else "C")
+    return array if axes is None else array.transpose(axes)
 
 
 class _Array:

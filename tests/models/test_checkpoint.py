@@ -76,6 +76,7 @@ def test_nothing_in_a_file_is_executed(tmp_path):
         ({"model": {"fc.weight": torch.ones(1)}}, "has no tensor 'conv3d1.0.conv3d.weight'"),
         ({"model": 3}, "is not a gaitkernels checkpoint"),
         ({"format": "gaitkernels checkpoint", "version": 2}, "format version 2; upgrade"),
+        ({"format": "gaitkernels checkpoint", "version": 1}, "damaged: it has no 'architecture'"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(tmp_path, contents, message):
@@ -90,6 +91,18 @@ def test_truncated_file(tmp_path, size):
     (tmp_path / "model.pt").write_bytes((tmp_path / "model.pt").read_bytes()[:size])
     with pytest.raises(ValueError, match="is damaged"):
         Checkpoint.load(tmp_path / "model.pt")
+
+
+@pytest.mark.parametrize("content", [b"steps = 5", b"J", b"U\x01\xff", b"\x80\x02X\x01\0\0\0\xff", b"\x89PNG"])
+def test_a_file_of_another_kind(tmp_path, content):
+    (tmp_path / "model.pt").write_bytes(content)
+    with pytest.raises(ValueError, match="is not a checkpoint"):
+        Checkpoint.load(tmp_path / "model.pt")
+
+
+def test_unknown_arguments_are_named():
+    with pytest.raises(ValueError, match="unexpected keyword argument 'depth'"):
+        GaitFM.from_checkpoint(Checkpoint("GaitFM", {"depth": 3}, {}))
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
