@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
+from typing import NoReturn
 
 from gaitkernels import __version__
 from gaitkernels.support.names import nearest
@@ -30,12 +31,18 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # Without the usage, which for train would bury the message under every setting.
+        self.exit(2, printable(f"{self.prog}: error: {message}\nSee `{self.prog} --help`.\n"))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the terminal's encoding
     name, rest = _choose_command(sys.argv[1:] if argv is None else argv)
     command = import_module(f"{__name__}.{name}")
-    parser = argparse.ArgumentParser(f"gaitkernels {name}", description=COMMANDS[name], allow_abbrev=False)
+    parser = _Parser(f"gaitkernels {name}", description=COMMANDS[name], allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     command.add_arguments(parser)
     _check_options(parser, rest)
@@ -44,9 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         result = command.run(arguments)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
-        print(printable(f"{parser.prog}: error: {error}"), file=sys.stderr)
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(printable(f"{parser.prog}: error: {cause}"), file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        print(printable(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])])), file=sys.stderr)
         return 130
     if is_speaker():
         print(json.dumps(asdict(result), indent=2, default=str) if as_json else printable(str(result)))
@@ -54,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _choose_command(argv: Sequence[str]) -> tuple[str, list[str]]:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "gaitkernels",
         usage="%(prog)s COMMAND [options]",
         description="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
@@ -63,7 +72,7 @@ def _choose_command(argv: Sequence[str]) -> tuple[str, list[str]]:
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("command", nargs="?", help=argparse.SUPPRESS)
     name = parser.parse_args(argv[:1]).command
-    if name is None:
+    if name in (None, "help"):
         parser.exit(2, parser.format_help())
     if name not in COMMANDS:
         parser.error(f"there is no command {name!r}. {nearest(name, COMMANDS)}")
@@ -71,7 +80,8 @@ def _choose_command(argv: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _check_options(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    options = parser._option_string_actions  # argparse has no public list of them
+    # argparse has no public list of them.
+    options = [option for option in parser._option_string_actions if option.startswith("--")]
     for word in argv:
         if word.startswith("--") and (option := word.partition("=")[0]) not in (*options, "--"):
             parser.error(f"there is no option {option!r}. {nearest(option, options)}")

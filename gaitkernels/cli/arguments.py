@@ -1,8 +1,9 @@
 """Arguments that several commands take."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
+from gaitkernels.data.alignment import DEFAULT_SIZE
 from gaitkernels.support.devices import PRECISIONS
 
 
@@ -25,14 +26,20 @@ def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
-def add_model(parser: ArgumentParser) -> None:
+def add_checkpoint(parser: ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="a run's folder, a checkpoint, or one of the GaitFM authors'")
+
+
+def add_model(parser: ArgumentParser) -> None:
+    add_checkpoint(parser)
     add_device(parser)
     parser.add_argument("--precision", default="auto", choices=PRECISIONS, help="auto is float16 on a GPU")
 
 
 def add_size(parser: ArgumentParser) -> None:
-    parser.add_argument("--size", type=positive, default=64, help="the height to align images to (default: 64)")
+    parser.add_argument(
+        "--size", type=positive, default=SUPPRESS, help=f"the height to align images to (default: {DEFAULT_SIZE})"
+    )
 
 
 def add_overwrite(parser: ArgumentParser) -> None:

@@ -1,14 +1,15 @@
 from argparse import ArgumentParser, Namespace
 
+from gaitkernels.cli.arguments import add_device
 from gaitkernels.doctor import Diagnosis, diagnose
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", help="the default is the current GPU, or the CPU if there is none")
+    add_device(parser)
 
 
 def run(arguments: Namespace) -> Diagnosis:
-    diagnosis = diagnose(arguments.device)
+    diagnosis = diagnose(None if arguments.device == "auto" else arguments.device)
     if not diagnosis.healthy:
         raise FloatingPointError(f"an operator disagrees with its reference\n\n{diagnosis}")
     return diagnosis

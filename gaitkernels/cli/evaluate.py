@@ -8,6 +8,7 @@ from gaitkernels.evaluation.closed_set import ClosedSet
 from gaitkernels.evaluation.cross_view import Rank1
 from gaitkernels.pictures import plot_heat_map
 from gaitkernels.pictures.figures import check_picture
+from gaitkernels.pictures.heat_map import MAX_VIEWS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -47,8 +48,8 @@ def run(arguments: Namespace) -> Rank1 | ClosedSet:
     if heat_map:
         check_picture(heat_map, overwrite)
     result = evaluate(gallery=items(options.pop("gallery")), probes=_probe_sets(options.pop("probe")), **options)
-    if heat_map and isinstance(result, Rank1):
+    if heat_map and isinstance(result, Rank1) and len(result.views) <= MAX_VIEWS:
         plot_heat_map(result, heat_map, overwrite=overwrite)
-    elif heat_map:
-        print("No heat map was drawn: closed-set accuracy has no gallery views.", file=sys.stderr)
+    elif heat_map:  # not an error, which would lose the table
+        print(f"No heat map was drawn: it needs GaitFM's rank-1 in at most {MAX_VIEWS} views.", file=sys.stderr)
     return result

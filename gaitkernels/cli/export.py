@@ -1,13 +1,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from gaitkernels.cli.arguments import add_overwrite
+from gaitkernels.cli.arguments import add_checkpoint, add_overwrite
 from gaitkernels.evaluation.recognizer import Recognizer
 from gaitkernels.integrations.export import Exported, export
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="a run's folder, a checkpoint, or one of the GaitFM authors'")
+    add_checkpoint(parser)
     parser.add_argument("out", type=Path, help="the .onnx file to write, or a .pt2 file for torch.export.load")
     add_overwrite(parser)
 

@@ -10,7 +10,7 @@ from gaitkernels.data.dropped import UnusableError
 from gaitkernels.data.frames import Frames, as_uint8
 
 BLANK_SUM = 10_000
-MAX_SIZE = 1024
+DEFAULT_SIZE, MAX_SIZE = 64, 1024
 
 
 def check_size(size: int) -> None:
@@ -43,7 +43,7 @@ def align_frame(frame: Frames, size: int) -> Frames:
     return aligned
 
 
-def align(frames: NDArray[Any], size: int = 64) -> Frames:
+def align(frames: NDArray[Any], size: int = DEFAULT_SIZE) -> Frames:
     """Align silhouettes `[T, H, W]` into uint8 `[kept, size, size]`, without blank frames."""
     check_size(size)
     frames = np.asarray(frames)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gaitkernels.data.alignment import check_size
+from gaitkernels.data.alignment import DEFAULT_SIZE, check_size
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.frames import Frames, fit_width, model_width, random_window
 from gaitkernels.data.layouts import find_walks
@@ -13,7 +13,7 @@ from gaitkernels.data.walk import Walk, read_walks
 from gaitkernels.support.names import nearest
 
 
-def open_dataset(path: str | Path, *, size: int = 64, dropped: Dropped | None = None) -> list[Walk]:
+def open_dataset(path: str | Path, *, size: int = DEFAULT_SIZE, dropped: Dropped | None = None) -> list[Walk]:
     """The walks in a prepared folder, an OpenGait tree or a tree of images.
 
     Each has `subject`, `condition`, `view` and uint8 `frames`, which are read when used.

@@ -27,6 +27,10 @@ _BY_DEPTH = {
 }
 LAYOUTS = {name: re.compile(f"/{end}$") for name, end in (_DATA_SETS | _BY_DEPTH).items()}
 _ANGLES = {f"{angle:03}" for step in (5, 18) for angle in range(0, 360, step)}
+_NOT_FRAMES = {
+    "folder of archives (unpack them first)": {".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"},
+    "folder of videos (segment them into silhouette images first)": {".avi", ".mp4", ".mov", ".mkv"},
+}
 
 EXAMPLES = """\
 The layouts understood are:
@@ -57,7 +61,12 @@ def _sources(root: Path, dropped: Dropped) -> Iterator[tuple[str, str | None]]:
         elif pickles:
             dropped.add("folder with several .pkl files", folder)
         elif not children:
-            dropped.add("folder with no frames", folder)
+            dropped.add(_why_no_frames(files), folder)
+
+
+def _why_no_frames(files: list[str]) -> str:
+    suffixes = {Path(name).suffix.lower() for name in files}
+    return next((reason for reason, own in _NOT_FRAMES.items() if suffixes & own), "folder with no frames")
 
 
 def _depth(folder: str) -> int:
@@ -85,6 +94,8 @@ def find_walks(root: Path, dropped: Dropped, size: int, layout: str | None = Non
     """The walks under `root` and their layout's name. No frame is read yet."""
     if layout is not None and layout not in LAYOUTS:
         raise ValueError(f"There is no layout {layout!r}. {nearest(layout, LAYOUTS)}")
+    if root.is_file():
+        raise NotADirectoryError(f"{root} is a file; give a folder of walks, or of one walk's frames.")
     if not root.is_dir():
         raise FileNotFoundError(f"There is no folder {root}.")
     root = Path(os.path.abspath(root))

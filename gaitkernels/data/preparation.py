@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaitkernels.data.alignment import check_size
+from gaitkernels.data.alignment import DEFAULT_SIZE, check_size
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.layouts import find_walks
-from gaitkernels.data.store import check_destination, read_store, write_store
+from gaitkernels.data.store import check_destination, is_store, read_store, write_store
 from gaitkernels.data.walk import read_walks
 from gaitkernels.support.names import distinct
 
@@ -36,7 +36,7 @@ def prepare(
     raw: str | Path,
     out: str | Path,
     *,
-    size: int = 64,
+    size: int = DEFAULT_SIZE,
     layout: str | None = None,
     workers: int | None = None,
     overwrite: bool = False,
@@ -44,6 +44,8 @@ def prepare(
     """Align every walk under `raw` into the prepared folder `out`."""
     out = Path(out)
     check_size(size)
+    if is_store(Path(raw)):
+        raise ValueError(f"{raw} is already prepared; give it to the other commands as it is.")
     check_destination(out, overwrite)
     dropped = Dropped()
     found, layout = find_walks(Path(raw), dropped, size, layout)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.walk import Label
 from gaitkernels.support.names import distinct, nearest
 
@@ -53,7 +54,9 @@ def read_split(path: Path) -> Split:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
-        raise ValueError(f"The split {path} is not JSON: {error}") from None
+        raise ValueError(
+            f"The split {path} is not JSON, which allows no comments or trailing commas: {error}"
+        ) from None
     sets = []
     for key in ("TRAIN_SET", "TEST_SET"):
         if not isinstance(content, dict) or key not in content:
@@ -81,12 +84,13 @@ def choose_split(split: str | Path, walks: Sequence[Label]) -> Split:
             raise ValueError(f"The split asks for {name} training subjects, and the data has {len(subjects)}.")
         return Split(subjects[: int(name)], subjects[int(name) :])
     if not Path(name).is_file():
-        raise ValueError(f"The split {name!r} is no file, count or known name. {nearest(name, [*PUBLISHED, 'all'])}")
+        hint = nearest(name, [*PUBLISHED, "all"])
+        raise ValueError(f"The split {name!r} is no file, number of training subjects or known name. {hint}")
     return read_split(Path(name))
 
 
-def walks_of(subjects: Sequence[str], walks: Sequence[Labelled], role: str) -> list[Labelled]:
-    """The walks of `subjects`, who are a split's subjects for `role`."""
+def walks_of(subjects: Sequence[str], walks: Sequence[Labelled], role: str, dropped: Dropped) -> list[Labelled]:
+    """The walks of `subjects`, who are a split's subjects for `role`. Those with none are noted in `dropped`."""
     if not subjects:
         raise ValueError(f"The split has no subject for {role}.")
     wanted = set(subjects)
@@ -94,6 +98,8 @@ def walks_of(subjects: Sequence[str], walks: Sequence[Labelled], role: str) -> l
     if not chosen:
         hint = nearest(subjects[0], distinct(walk.subject for walk in walks))
         raise ValueError(f"None of the split's subjects for {role} is in the data, such as {subjects[0]!r}. {hint}")
+    for subject in distinct(wanted - {walk.subject for walk in chosen}):
+        dropped.add(f"subject for {role} who is in the split but not in the data", subject)
     return chosen
 
 

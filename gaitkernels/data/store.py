@@ -17,7 +17,7 @@ from gaitkernels.atomic import flush_to_disk, replacing
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.frames import Frames
 from gaitkernels.data.walk import Label, Walk, is_clutter
-from gaitkernels.support.files import sole_writer
+from gaitkernels.support.files import check_writable, sole_writer
 
 FORMAT, VERSION = "gaitkernels-walks", 1
 INDEX = "walks.json"
@@ -60,8 +60,12 @@ def read_store(folder: Path) -> list[StoredWalk]:
         offset = 0
         for subject, condition, view, length in index["walks"]:
             shape = length, index["height"], index["width"]
+            if not (type(subject) is type(condition) is type(view) is str and type(length) is int and length > 0):
+                raise ValueError(f"{[subject, condition, view, length]} is not three names and a number of frames")
             walks.append(StoredWalk(subject, condition, view, path, offset, shape))
             offset += math.prod(shape)
+        if not offset:
+            raise ValueError("it has no frames")
         if os.path.getsize(path) != offset:
             raise ValueError(f"{path} has {os.path.getsize(path):,} bytes, not {offset:,}")
     except (KeyError, TypeError, ValueError) as error:
@@ -71,6 +75,7 @@ def read_store(folder: Path) -> list[StoredWalk]:
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a folder where writing could lose something."""
+    check_writable(folder)
     if is_store(folder):
         if not overwrite:
             raise FileExistsError(f"{folder} already holds prepared data; --overwrite replaces it.")

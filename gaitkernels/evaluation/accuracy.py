@@ -45,7 +45,7 @@ def evaluate(
         return closed_set(recognizer, _test_walks(recognizer, walks), dropped)
 
     trained = _training_split(recognizer.extras, recognizer.model.config.classes)
-    walks = walks_of(_test_subjects(trained, walks, split, include_trained), walks, "testing")
+    walks = walks_of(_test_subjects(trained, walks, split, include_trained), walks, "testing", dropped)
     protocol = choose_protocol(walks, gallery, probes)
     used = set(protocol.gallery).union(*protocol.probes.values())
     embeddings = Embeddings.compute(recognizer, [walk for walk in walks if walk.condition in used], dropped)

@@ -39,7 +39,11 @@ class Embeddings:
                 values = embedding.new_empty(len(walks), *embedding.shape)
             values[len(labels)] = embedding
             labels.append(Label(walk.subject, walk.condition, walk.view))
-        return cls(values[: len(labels)], labels, recognizer.fingerprint())
+        return cls(values[: len(labels)], labels, recognizer.fingerprint)
+
+    @classmethod
+    def of_folder(cls, recognizer: Recognizer, folder: str | Path, dropped: Dropped) -> Self:
+        return cls.compute(recognizer, open_dataset(folder, size=recognizer.height, dropped=dropped), dropped)
 
     def save(self, path: str | Path) -> None:
         walks = json.dumps(list(map(astuple, self.labels)))
@@ -50,7 +54,7 @@ class Embeddings:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         if not Path(path).is_file():
-            raise FileNotFoundError(f"There is no file {path}.")
+            raise FileNotFoundError(f"There is no file {path}; `gaitkernels embed` writes one.")
         try:
             with safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}
@@ -58,7 +62,10 @@ class Embeddings:
                 if found != (FORMAT, VERSION):
                     raise ValueError(f"its format and version are {found}, and this release reads {FORMAT, VERSION}")
                 labels = [Label(*row) for row in json.loads(metadata["walks"])]
-                return cls(file.get_tensor("embeddings"), labels, metadata["model"])
+                values = file.get_tensor("embeddings")
+                if values.dim() != 3 or len(values) != len(labels):
+                    raise ValueError(f"it names {len(labels):,} walks and its embeddings are {list(values.shape)}")
+                return cls(values, labels, metadata["model"])
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is not a file from `gaitkernels embed`: {error}") from error
 
@@ -73,7 +80,9 @@ class Embedded:
 
     def __str__(self) -> str:
         walks, channels, strips = self.shape
-        return self.dropped.after(f"Wrote {walks:,} embeddings of {channels} x {strips} to {self.out}")
+        return self.dropped.after(
+            f"Wrote {walks:,} embeddings of {channels} x {strips} to the safetensors file {self.out}"
+        )
 
 
 def embed(
@@ -88,6 +97,6 @@ def embed(
     """Write the embedding of every walk in `data` to the safetensors file `out`. `Embeddings.load` reads it."""
     out = check_new_file(out, overwrite)
     recognizer, dropped = Recognizer.open(checkpoint, device, precision), Dropped()
-    embeddings = Embeddings.compute(recognizer, open_dataset(data, size=recognizer.height, dropped=dropped), dropped)
+    embeddings = Embeddings.of_folder(recognizer, data, dropped)
     embeddings.save(out)
     return Embedded(out, list(embeddings.values.shape), dropped)

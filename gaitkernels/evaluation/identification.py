@@ -51,14 +51,12 @@ def identify(
     """Rank the subjects of `gallery`, a folder of walks or a file from `embed`, for each walk under `walks`."""
     check_count("top", top)
     recognizer, dropped = Recognizer.open(checkpoint, device, precision), Dropped()
-
-    def embed(folder: str | Path) -> Embeddings:
-        return Embeddings.compute(recognizer, open_dataset(folder, size=recognizer.height, dropped=dropped), dropped)
-
-    probes = embed(walks)
-    known = embed(gallery) if Path(gallery).is_dir() else Embeddings.load(gallery)
-    if known.model != probes.model:
+    # Both are opened first, so that a slip in either shows before the slow part.
+    unknown = open_dataset(walks, size=recognizer.height, dropped=dropped)
+    known = Embeddings.of_folder(recognizer, gallery, dropped) if Path(gallery).is_dir() else Embeddings.load(gallery)
+    if known.model != recognizer.fingerprint:
         raise ValueError(f"{gallery} was embedded with another model; run `gaitkernels embed` with this checkpoint.")
+    probes = Embeddings.compute(recognizer, unknown, dropped)
 
     subjects = np.unique([label.subject for label in known.labels], return_inverse=True)[1]
     matches = {}

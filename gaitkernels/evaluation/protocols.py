@@ -32,6 +32,8 @@ def choose_protocol(
     conditions as the gallery.
     """
     conditions = distinct(walk.condition for walk in walks)
+    if conditions == [""]:
+        raise ValueError("Rank-1 needs two walks of a subject, in folders such as alice/1/ and alice/2/; each has one.")
     if not gallery and not probes:
         for known, protocol in ((CASIA_B_CONDITIONS, CASIA_B), (OU_MVLP_CONDITIONS, OU_MVLP)):
             present = {name: own for name, own in protocol.probes.items() if set(own) & set(conditions)}
@@ -39,6 +41,9 @@ def choose_protocol(
                 return Protocol(protocol.gallery, present)
         gallery = conditions[: len(conditions) // 2]
 
+    for name, own in (probes or {}).items():
+        if not own:
+            raise ValueError(f"The set of probes {name!r} has no condition.")
     probed = [condition for own in (probes or {}).values() for condition in own]
     for condition in [*(gallery or []), *probed]:
         if condition not in conditions:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,6 +39,8 @@ class Recognizer:
         """`path` is a run's folder, one of our checkpoints or one of the GaitFM authors'."""
         place = choose_device(device)
         dtype = choose_dtype(precision, place)
+        if Path(path).is_dir() and not Path(path, MODEL_FILE).exists():
+            raise FileNotFoundError(f"{path} is not the folder of a trained run: it has no {MODEL_FILE}.")
         saved = Checkpoint.load(Path(path, MODEL_FILE) if Path(path).is_dir() else path)
         model = GaitViT.from_checkpoint(saved) if saved.architecture == "GaitViT" else GaitFM.from_checkpoint(saved)
         return cls(model.to(place), place, dtype, saved.extras)
@@ -50,6 +53,7 @@ class Recognizer:
     def crop(self) -> int:
         return self.extras.get("crop", self.height if isinstance(self.model, GaitViT) else model_width(self.height))
 
+    @cached_property
     def fingerprint(self) -> str:
         """A hash that differs between models whose embeddings cannot be compared."""
         digest = hashlib.sha256(str(self.crop).encode())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from gaitkernels import GaitFM, functional
@@ -30,8 +31,8 @@ def plot_attention(
     features: list[torch.Tensor] = []
     with model.pool.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])), torch.no_grad():
         model(clip[None].to(recognizer.device))
-        weights = model.pool.attention(features[0])[0].cpu()  # type: ignore[operator]
-    weights = weights * weights.size(1)  # 1 is then a row's even share
+        weights = model.pool.attention(features[0])[0].cpu().numpy()  # type: ignore[operator]
+    weights = weights * weights.shape[1]  # 1 is then a row's even share
 
     energy, branches = functional.gei(clip).numpy(), model.config.branches
     extent = (-0.5, energy.shape[1] - 0.5, energy.shape[0] - 0.5, -0.5)
@@ -39,8 +40,8 @@ def plot_attention(
         walker, *panels = figure.subplots(1, 1 + len(branches))
         walker.imshow(energy, cmap="gray", vmin=0, vmax=1)
         walker.set_title(chosen.name)
-        for panel, branch, own in zip(panels, branches, weights.chunk(len(branches))):
-            image = panel.imshow(own.numpy(), cmap="magma", extent=extent, vmin=weights.min(), vmax=weights.max())
+        for panel, branch, own in zip(panels, branches, np.split(weights, len(branches))):
+            image = panel.imshow(own, cmap="magma", extent=extent, vmin=weights.min(), vmax=weights.max())
             panel.contour(energy, [0.5], colors="cyan", linewidths=0.8)
             panel.set_title(f"WGeM, {branch} branch")
         for panel in (walker, *panels):

@@ -23,7 +23,7 @@ def plot_cycles(data: str | Path, out: str | Path, *, walk: str | None = None, o
     with figure_at(out, 8, 4.8) as figure:
         upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=[3, 2]).flat
         signal = upper.subplots()
-        signal.plot(width_signal(frames), color="black")
+        signal.plot(width_signal(frames).numpy(), color="black")
         for index, (start, stop) in enumerate(cycles):
             signal.axvspan(start, stop, color=f"C{index % 2}", alpha=0.25, linewidth=0)
         found = "no clear cycle, so the whole walk" if cycles == [[0, len(frames)]] else f"{len(cycles)} shaded"

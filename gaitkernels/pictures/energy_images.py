@@ -7,11 +7,12 @@ import torch
 
 from gaitkernels import functional
 from gaitkernels.data import open_dataset
+from gaitkernels.data.alignment import DEFAULT_SIZE
 from gaitkernels.data.cycles import cycle_ranges
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.images import write_png
 from gaitkernels.data.walk import read_walks
-from gaitkernels.support.files import check_new
+from gaitkernels.support.files import check_new_folder
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,18 @@ class EnergyImages:
 
 
 def write_geis(
-    data: str | Path, out: str | Path, *, per_cycle: bool = False, size: int = 64, overwrite: bool = False
+    data: str | Path, out: str | Path, *, per_cycle: bool = False, size: int | None = None, overwrite: bool = False
 ) -> EnergyImages:
-    """Write `out/<subject>/<condition>/<view>/gei.png` for each walk, or `<first>-<last>-gei.png` for each cycle."""
-    out, dropped = check_new(out, overwrite), Dropped()
+    """Write `out/<subject>/<condition>/<view>/gei.png` for each walk, or `<first>-<last>-gei.png` for each cycle.
+
+    Images are aligned to `size`, by default 64. Walks that are already aligned must have that size, if it is given.
+    """
+    out, dropped = check_new_folder(out, overwrite), Dropped()
     walks = images = 0
-    for walk, frames in read_walks(open_dataset(data, size=size, dropped=dropped), dropped, "Averaging"):
+    found = open_dataset(data, size=DEFAULT_SIZE if size is None else size, dropped=dropped)
+    for walk, frames in read_walks(found, dropped, "Averaging"):
+        if size not in (None, frames.shape[1]):
+            raise ValueError(f"{data} is already aligned to {frames.shape[1]} pixels; --size {size} needs the images.")
         folder = out / walk.name
         if ".." in Path(walk.name).parts or not folder.is_relative_to(out):
             raise ValueError(f"The walk {walk.name!r} would be written outside {out}.")

@@ -17,8 +17,6 @@ MARKERS = "os^Dv"
 
 def plot_tsne(embeddings: str | Path, out: str | Path, *, subjects: int = 20, overwrite: bool = False) -> Picture:
     """Draw the walks of the first `subjects` subjects in a file from `embed`, by the distance that evaluation uses."""
-    from sklearn.manifold import TSNE
-
     check_count("subjects", subjects)
     out, loaded = check_picture(out, overwrite), Embeddings.load(embeddings)
     owners = np.array([label.subject for label in loaded.labels])
@@ -28,6 +26,8 @@ def plot_tsne(embeddings: str | Path, out: str | Path, *, subjects: int = 20, ov
         raise ValueError(
             f"t-SNE takes {MIN_WALKS} to {MAX_WALKS:,} walks, and {len(shown)} subjects have {len(rows):,}."
         )
+
+    from sklearn.manifold import TSNE
 
     blocks = distance_blocks(loaded.values, torch.from_numpy(rows), loaded.values[rows], torch.device("cpu"))
     distances = torch.cat([block for _, block in blocks]).numpy()

@@ -1,5 +1,6 @@
 """Output files that never replace something by accident."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,18 +8,31 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 
-def check_new(path: str | Path, overwrite: bool) -> Path:
-    """Refuse a file or non-empty folder that exists, unless `overwrite`. Call it before the work."""
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that cannot be made or written to. Like the checks below, call it before the work."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise NotADirectoryError(f"{existing} is a file, and the output needs a folder there.")
+    if not os.access(existing, os.W_OK):
+        raise PermissionError(f"The folder {existing} cannot be written to.")
+
+
+def check_new_folder(path: str | Path, overwrite: bool) -> Path:
     path = Path(path)
-    if not overwrite and (any(path.iterdir()) if path.is_dir() else path.exists()):
-        raise FileExistsError(f"{path} already exists; give another path, or --overwrite to replace it.")
+    check_writable(path)
+    if not overwrite and path.exists() and any(path.iterdir()):
+        raise FileExistsError(f"{path} is not empty; give another folder, or --overwrite to write into it.")
     return path
 
 
 def check_new_file(path: str | Path, overwrite: bool) -> Path:
-    if Path(path).is_dir():
+    path = Path(path)
+    if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give the name of the file to write.")
-    return check_new(path, overwrite)
+    check_writable(path.parent)
+    if not overwrite and path.exists():
+        raise FileExistsError(f"{path} already exists; give another path, or --overwrite to replace it.")
+    return path
 
 
 @contextmanager

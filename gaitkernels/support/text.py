@@ -28,7 +28,7 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> A
 
     seconds = 0.5 if sys.stderr.isatty() else 30
     timing = {"delay": seconds, "mininterval": seconds, "maxinterval": 2 * seconds}
-    return tqdm(items, desc=description, leave=False, disable=not is_speaker(), **timing, **options)
+    return tqdm(items, desc=description, leave=False, disable=not is_speaker(), **timing | options)
 
 
 def percent(value: float | None) -> str:

@@ -1,5 +1,6 @@
 """The training loop: logs, early stopping, checkpoints and the guard against divergence."""
 
+import gc
 import time
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
@@ -73,6 +74,9 @@ class Loop:
         if self._finished():
             return self.progress
         task, now = self.task, self.progress
+        if self.device.type == "cuda":
+            # An earlier run's graph or pinned batches must not be freed in a forked worker, or during a capture.
+            gc.collect()
         with ExitStack() as stack:
             if rank() == 0:
                 from torch.utils.tensorboard import SummaryWriter
@@ -80,7 +84,8 @@ class Loop:
                 stack.enter_context(sole_writer(self.out))
                 self.writer = stack.enter_context(SummaryWriter(str(self.out), purge_step=now.step + 1))
             title = f"{self.recipe.base} on {len(task.notes['train_subjects']):,} subjects"
-            bar = stack.enter_context(progress(None, title, initial=now.step, total=task.steps, unit="step"))
+            # Shown at once, since the first step can take a minute.
+            bar = stack.enter_context(progress(None, title, initial=now.step, total=task.steps, unit="step", delay=0))
             if self.saved_step is None:
                 self._save_checkpoint()  # so that a run can be resumed however early it is stopped
             unread = []

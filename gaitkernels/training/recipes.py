@@ -9,10 +9,12 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 from gaitkernels.data.alignment import MAX_SIZE
 from gaitkernels.models.gaitvit_pretrained import VIT_B32
+from gaitkernels.reference.variants import BRANCHES
 from gaitkernels.support.devices import Precision
 from gaitkernels.support.names import nearest
 
 _ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_OR_BOTH = BeforeValidator(lambda names: BRANCHES if names == ["both"] else names)
 
 
 class Recipe(BaseModel):
@@ -24,7 +26,9 @@ class Recipe(BaseModel):
     learning_rate: float = Field(1e-4, gt=0, description="Adam's rate")
     weight_decay: float = Field(0.0, ge=0, description="Adam's L2 penalty")
     label_smoothing: float = Field(0.0, ge=0, lt=1, description="of the cross-entropy")
-    crop: PositiveInt | None = Field(None, le=MAX_SIZE, description="the middle columns that the model sees")
+    crop: PositiveInt | None = Field(
+        None, le=MAX_SIZE, description="the middle columns that the model sees; by default 44 of 64 for GaitFM"
+    )
     precision: Precision = Field("auto", description="float32, float16 or bfloat16; auto is float16 on a GPU")
     seed: int = Field(0, ge=0, lt=2**63, description="of the first weights and the batches")
     checkpoint_every: PositiveInt = Field(5000, description="steps; one is also saved every ten minutes")
@@ -32,20 +36,20 @@ class Recipe(BaseModel):
 
 class GaitFMRecipe(Recipe):
     split: str = Field("auto", description="casia-b-lt, -mt or -st, ou-mvlp, a JSON file, a count of subjects, or all")
-    steps: PositiveInt = Field(80_000, description="in all")
+    steps: PositiveInt = Field(80_000, description="training steps in all")
     milestones: Annotated[list[PositiveInt], _ONE_OR_MANY] = Field(
         [70_000], description="steps after which the rate falls tenfold"
     )
     batch_subjects: int = Field(8, ge=2, le=1024, description="subjects in a batch, over all processes")
     batch_walks: int = Field(8, ge=1, le=64, description="walks of each subject in a batch")
-    frames: int = Field(30, ge=1, le=10_000, description="in a training clip")
+    frames: int = Field(30, ge=1, le=10_000, description="frames in a training clip")
     margin: float = Field(0.2, ge=0, description="of the triplet loss")
     variant: Literal["casia-b", "ou-mvlp"] = Field("casia-b", description="the network: casia-b or ou-mvlp")
     parts: Annotated[list[PositiveInt], _ONE_OR_MANY] = Field(
         [8], description="FPSL's strips: a count, or their heights"
     )
     shared: bool = Field(False, description="one filter for all strips: true or false")
-    branches: Annotated[list[str], _ONE_OR_MANY] = Field(["global", "part"], description="global, part or both")
+    branches: Annotated[list[str], _OR_BOTH, _ONE_OR_MANY] = Field(list(BRANCHES), description="global, part or both")
     window: PositiveInt = Field(3, description="LMA's window")
     pooling: str = Field("wgem", description="wgem, gem, max or mean")
     chunk_size: PositiveInt | None = Field(None, description="clips in the backbone at a time, to save memory")
@@ -54,7 +58,7 @@ class GaitFMRecipe(Recipe):
 class GaitViTRecipe(Recipe):
     pretrained: str = Field(VIT_B32, description="a ViT on the Hugging Face Hub or in a folder, or none")
     batch: int = Field(32, ge=1, le=65_536, description="images in a batch, over all processes")
-    epochs: PositiveInt = Field(1000, description="at most")
+    epochs: PositiveInt = Field(1000, description="the most epochs to train")
     patience: PositiveInt = Field(15, description="epochs with no better validation accuracy before stopping")
 
 
@@ -107,8 +111,9 @@ def make_recipe(settings: Mapping[str, Any]) -> GaitFMRecipe | GaitViTRecipe:
         owner = next((name for name, (other, _) in BASES.items() if key in other.model_fields), None)
         hint = f"It belongs to the recipe {owner}." if owner else nearest(key, kind.model_fields)
         raise ValueError(f"The recipe {base} has no setting {key!r}. {hint}")
+    plain = {key: str(value) if isinstance(value, Path) else value for key, value in settings.items()}
     try:
-        return kind(**published | dict(settings))
+        return kind.model_validate(published | plain)
     except ValidationError as error:
         problems = (f"{problem['loc'][0]}: {problem['msg']}, got {problem['input']!r}" for problem in error.errors())
         raise ValueError("\n".join(problems)) from None

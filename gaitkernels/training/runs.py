@@ -12,13 +12,15 @@ from gaitkernels.data import open_dataset
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.images import ImageWalk
 from gaitkernels.data.splits import recognise
+from gaitkernels.distributed import process_count
 from gaitkernels.evaluation.recognizer import MODEL_FILE
 from gaitkernels.reference.checks import check_count
 from gaitkernels.support.devices import choose_device
+from gaitkernels.support.files import check_writable
 from gaitkernels.support.threads import usable_cores
 from gaitkernels.training.loop import CHECKPOINT_FILE, Loop, Progress
 from gaitkernels.training.processes import process_group
-from gaitkernels.training.recipes import GaitFMRecipe, make_recipe, read_settings, resumed_recipe
+from gaitkernels.training.recipes import GaitFMRecipe, Recipe, make_recipe, read_settings, resumed_recipe
 from gaitkernels.training.tasks import gaitfm_task, gaitvit_task
 
 GPU_WORKERS = 4
@@ -76,6 +78,7 @@ def train(
         raise ValueError(f"{data} holds images. Align them once with `gaitkernels prepare`, and train on its output.")
     base = settings.get("base", recognise(walks) or "casia-b")
     out = Path("runs", str(base)) if out is None else Path(out)
+    check_writable(out)
     saved = _earlier_run(out, resume)
     chosen = resumed_recipe(saved.extras["recipe"], settings) if saved else make_recipe({"base": base} | settings)
 
@@ -92,15 +95,27 @@ def train(
         try:
             progress = loop.run(workers)
         except torch.OutOfMemoryError as error:
-            advice = "--chunk-size 32 trains the same in less" if isinstance(chosen, GaitFMRecipe) else "lower --batch"
-            raise MemoryError(f"The batch does not fit in the memory of {place}: {advice}.") from error
+            raise MemoryError(f"The batch does not fit in the memory of {place}: {_smaller(chosen)}.") from error
+        except KeyboardInterrupt as interrupt:
+            if loop.saved_step is not None:
+                interrupt.add_note(f"With --resume, the run in {out} continues from step {loop.saved_step:,}.")
+            raise
     subjects = len(task.notes["train_subjects"])
     return Trained(out / MODEL_FILE, chosen.model_dump(), subjects, progress, time.monotonic() - started, dropped)
 
 
+def _smaller(recipe: Recipe) -> str:
+    if not isinstance(recipe, GaitFMRecipe):
+        return "lower --batch"
+    clips = recipe.batch_subjects * recipe.batch_walks // process_count()
+    return f"--chunk-size {max(min(recipe.chunk_size or clips, clips) // 2, 1)} trains the same in less"
+
+
 def _earlier_run(out: Path, resume: bool) -> Checkpoint | None:
     path = out / CHECKPOINT_FILE
-    saved = Checkpoint.load(path) if resume or path.exists() else None
+    if resume and not path.exists():
+        raise FileNotFoundError(f"There is no {path} to resume; give the run's folder as --out.")
+    saved = Checkpoint.load(path) if path.exists() else None
     if saved and "optimizer" not in saved.extras:
         raise FileExistsError(f"{path} is not from `gaitkernels train`; give another --out.")
     # A run that failed before it saved any training has nothing to lose.

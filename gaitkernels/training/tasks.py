@@ -81,7 +81,7 @@ class Task:
 
 def gaitfm_task(recipe: GaitFMRecipe, walks: list[Walk], device: torch.device, dropped: Dropped) -> Task:
     split = choose_split(recipe.split, walks)
-    walks, height, width = _usable(walks_of(split.train, walks, "training"), dropped)
+    walks, height, width = _usable(walks_of(split.train, walks, "training", dropped), dropped)
     notes = _notes(recipe, walks, min(width, model_width(height)))
     notes["test_subjects"] = split.test
     subjects = notes["train_subjects"]

@@ -36,6 +36,14 @@ def test_each_command_has_help(name, capsys):
     assert f"gaitkernels {name}" in capsys.readouterr().out
 
 
+def test_the_help_of_train_shows_the_recipes_values(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    text = capsys.readouterr().out
+    assert "(casia-b: 80000; ou-mvlp: 160000)" in text and "(default: global,part)" in text
+
+
 @pytest.mark.parametrize(
     ("words", "hint"),
     [
@@ -43,6 +51,15 @@ def test_each_command_has_help(name, capsys):
         (["train", "data", "--learning_rate=1"], "The nearest is '--learning-rate'"),
         (["train", "data", "--recipe", "gaitvit"], "The nearest is 'gait-vit'"),
         (["train", "data", "--device", "gpu"], "auto, cpu, cuda"),
+        (["train", "data", "--batch-size", "8"], "'--batch-subjects' or '--batch-walks'"),
+        (["train", "data", "--lr", "1"], "The choices are '--help', '--json'"),
+        (["evaluate", "missing.pt", "data"], "error: missing.pt: No such file"),
+        (["evaluate", ".", "data"], "not the folder of a trained run"),
+        (["embed", "run", "data", f"{__file__}/out"], "test_commands.py is a file"),
+        (["evaluate", "run", "data", "--heat-map", f"{__file__}/views.png"], "test_commands.py is a file"),
+        (["prepare", "raw", __file__], "test_commands.py is a file"),
+        (["prepare", __file__, "out"], "give a folder of walks"),
+        (["plot", "tsne", "embeddings", "out.png", "--walk", "ann"], "takes no --walk"),
         (["prepare", "raw", "out", "--layout", "casiab"], "The nearest is 'casia-b'"),
         (["prepare", "missing", "out"], "no folder missing"),
         (["plot", "attention", "data", "out.png"], "CHECKPOINT DATA OUT"),
@@ -78,6 +95,7 @@ def test_energy_images_are_the_mean_of_a_walk_or_of_each_cycle(tmp_path, command
     command("gei", tmp_path / "data", tmp_path / "walks")
     assert np.abs(np.array(Image.open(tmp_path / "walks/ann/a/090/gei.png")) - frames.mean(0)).max() < 0.501
     assert "--overwrite" in refusal("gei", tmp_path / "data", tmp_path / "walks")
+    assert "already aligned to 64" in refusal("gei", tmp_path / "data", tmp_path / "large", "--size", 128)
 
     assert command("gei", tmp_path / "data", tmp_path / "cycles", "--per-cycle")["images"] == 2
     for path in (tmp_path / "cycles/ann/a/090").iterdir():

@@ -18,9 +18,9 @@ from tests.workflow.trees import write_opengait_tree, write_pickle
 ONE_PROBE_SET = Protocol(["g"], {"P": ["p"]})
 
 
-def save_model(path, classes=3, height=8, seed=0, authors=False):
+def save_model(path, classes=3, height=8, seed=0, authors=False, **options):
     torch.manual_seed(seed)
-    checkpoint = GaitFM(classes=classes, height=height).to_checkpoint()
+    checkpoint = GaitFM(classes=classes, height=height, **options).to_checkpoint()
     (checkpoint.save_for_authors if authors else checkpoint.save)(path)
     return path
 
@@ -111,6 +111,7 @@ def test_own_gallery_and_probes(tree, gaitfm_run, command, refusal):
     assert "both gallery and probes" in refusal("evaluate", gaitfm_run, tree, "--gallery", "a,b", "--probe", "a")
     assert "The nearest is 'a'" in refusal("evaluate", gaitfm_run, tree, "--gallery", "aa")
     assert "a condition of their own" in refusal("evaluate", gaitfm_run, tree, "--gallery", "a", "b")
+    assert "'x' has no condition" in refusal("evaluate", gaitfm_run, tree, "--probe", "x=")
 
 
 @pytest.mark.parametrize(("height", "margin"), [(64, 10), (128, 20)])
@@ -121,7 +122,7 @@ def test_width_and_value_range_do_not_change_an_embedding(tmp_path, command, hei
     forms = [mask * np.uint8(255), cut * np.uint8(255), mask.astype(np.uint8), cut, mask.astype(np.float32)]
     for index, frames in enumerate(forms):
         write_pickle(tmp_path / "data", f"ann/{index}/000", frames)
-    model = save_model(tmp_path / "model.pt", height=height)
+    model = save_model(tmp_path / "model.pt", height=height, branches="global", window=1)
     command("embed", model, tmp_path / "data", tmp_path / "out", "--precision", "float32", "--device", "cpu")
     with torch.no_grad():
         expected = GaitFM.from_checkpoint(model)(torch.from_numpy(cut)[None])[0]
@@ -175,6 +176,8 @@ def test_bad_inputs_are_named_and_outputs_kept(tmp_path, tree, gaitfm_run, refus
     assert "not a file from" in refusal("identify", gaitfm_run, out, tree / "di")
     save_file({"embeddings": torch.zeros(1)}, out, {"format": "gaitkernels embeddings", "version": "2"})
     assert "'2'" in refusal("identify", gaitfm_run, out, tree / "di")
+    Embeddings(torch.zeros(2, 1, 1), [Label("ann", "", "")], "").save(out)
+    assert "names 1 walks" in refusal("identify", gaitfm_run, out, tree / "di")
 
 
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path, tree, refusal):

@@ -96,11 +96,17 @@ def test_no_walk_at_all_shows_the_layouts(tmp_path, refusal):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("name", "advice"), [("001.tar.gz", "unpack"), ("001-nm-01-090.AVI", "segment")])
+def test_archives_and_videos_are_named(tmp_path, refusal, name, advice):
+    (tmp_path / name).touch()
+    assert advice in refusal("prepare", tmp_path, tmp_path / "out")
+
+
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
-@pytest.mark.parametrize("order", ["C", "F"])
-def test_pickles_of_each_protocol_open(tmp_path, protocol, order):
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 2, 0)], ids=["C", "Fortran", "frames innermost"])
+def test_pickles_of_each_protocol_open(tmp_path, protocol, axes):
     frames = align(raw_frames())
-    write_pickle(tmp_path, "001/nm-01/090", np.array(frames, order=order), protocol)
+    write_pickle(tmp_path, "001/nm-01/090", frames.transpose(axes).copy().transpose(np.argsort(axes)), protocol)
     (walk,) = open_dataset(tmp_path)
     assert (walk.subject, walk.condition, walk.view) == ("001", "nm-01", "090")
     np.testing.assert_array_equal(walk.frames, frames)
@@ -152,6 +158,8 @@ def test_nothing_is_replaced_unasked(tmp_path, tree):
     prepare(tree, tmp_path / "out")
     with pytest.raises(FileExistsError, match="--overwrite"):
         prepare(tree, tmp_path / "out")
+    with pytest.raises(ValueError, match="already prepared"):
+        prepare(tmp_path / "out", tmp_path / "again")
 
 
 def test_a_killed_run_keeps_the_old_data_and_can_be_run_again(tmp_path, tree):
@@ -167,15 +175,17 @@ def test_a_killed_run_keeps_the_old_data_and_can_be_run_again(tmp_path, tree):
     assert len(list(out.glob("*.u8"))) == 1
 
 
-def test_a_newer_or_shortened_store_is_refused(tmp_path, tree):
+def test_a_newer_or_damaged_store_is_refused(tmp_path, tree):
     prepare(tree, tmp_path)
     index = json.loads((tmp_path / "walks.json").read_text())
     os.truncate(tmp_path / index["frames"], 100)
     with pytest.raises(ValueError, match="100 bytes"):
         open_dataset(tmp_path)
-    (tmp_path / "walks.json").write_text(json.dumps(index | {"version": 2}))
-    with pytest.raises(ValueError, match="version 2"):
-        open_dataset(tmp_path)
+    changes = {"version 2": {"version": 2}, "no frames": {"walks": []}, "three names": {"walks": [[1, "a", "b", 5]]}}
+    for cause, change in changes.items():
+        (tmp_path / "walks.json").write_text(json.dumps(index | change))
+        with pytest.raises(ValueError, match=cause):
+            open_dataset(tmp_path)
 
 
 def test_walks_hold_no_pixels_and_cannot_change_the_store(tmp_path):

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from gaitkernels.data.splits import PUBLISHED, Split, choose_split, split_walks
 from gaitkernels.data.walk import Label
+from gaitkernels.evaluation import evaluate
+from gaitkernels.training import train
 from gaitkernels.training.recipes import make_recipe, read_settings
 
 
@@ -56,6 +58,14 @@ def test_a_bad_split_stops_before_any_work(tmp_path, tree, refusal, content, cau
     assert not (tmp_path / "run").exists()
 
 
+def test_a_misspelt_subject_in_a_split_is_reported(tmp_path, tree, gaitfm_settings):
+    (tmp_path / "split.json").write_text('{"TRAIN_SET": ["ann", "bob", "Cy"], "TEST_SET": ["di", "ed", "fay"]}')
+    trained = train(tree, tmp_path / "run", split=tmp_path / "split.json", **gaitfm_settings | {"steps": 1})
+    assert trained.dropped == {"subject for training who is in the split but not in the data": ["Cy"]}
+    tested = evaluate(trained.model, tree, split=tmp_path / "split.json")
+    assert tested.dropped == {"subject for testing who is in the split but not in the data": ["fay"]}
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(2, 12), min_size=2, max_size=20), st.integers(0, 9))
 def test_walks_split_80_10_10_with_every_subject_in_training(counts, seed):
@@ -92,6 +102,7 @@ def test_a_recipe_file_as_people_type_it(tmp_path):
     recipe = make_recipe(read_settings(path))
     assert (recipe.batch_subjects, recipe.learning_rate, recipe.steps) == (32, 1e-3, 1000)
     assert (recipe.milestones, recipe.split) == ([900], "12")
+    assert make_recipe({"base": "casia-b", "branches": "both"}).branches == ["global", "part"]
 
 
 @pytest.mark.parametrize(

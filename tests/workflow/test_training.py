@@ -71,6 +71,7 @@ def test_each_epoch_shows_every_cycle_in_a_new_order(tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, tree, gaitfm_settings, monkeypatch):
+    monkeypatch.setitem(loop.STEPS_PER_READ, "cuda", 1)  # so that a GPU logs every step too
     settings = gaitfm_settings | {"steps": 5, "milestones": [3], "checkpoint_every": 2}
     unbroken = train(tree, tmp_path / "unbroken", **settings)
 
@@ -79,7 +80,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, tree, gaitfm_setting
             raise KeyboardInterrupt
         return losses
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="continues from step 2"):
         change_losses(patch, tasks.GaitFMLosses, interrupt)
         train(tree, tmp_path / "broken", **settings)
     resumed = train(tree, tmp_path / "broken", resume=True)
@@ -130,7 +131,7 @@ def test_a_run_that_ran_out_of_memory_starts_again_in_chunks(tmp_path, tree, gai
     def exhaust(step, losses):
         raise torch.OutOfMemoryError
 
-    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="--chunk-size"):
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="--chunk-size 2 "):
         change_losses(patch, tasks.GaitFMLosses, exhaust)
         train(tree, tmp_path, **gaitfm_settings)
     assert train(tree, tmp_path, chunk_size=2, **gaitfm_settings).progress.step == 2
