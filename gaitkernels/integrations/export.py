@@ -98,7 +98,7 @@ def export(model: Model, path: str | PathLike[str], *, width: int = 44, overwrit
     path = check_new_file(Path(path), overwrite)
     check_choice("the output's suffix", path.suffix, (".onnx", ".pt2"))
     if path.suffix == ".onnx" and find_spec("onnxscript") is None:
-        raise ValueError("writing ONNX needs the package onnxscript: pip install 'gaitkernels[export]'")
+        raise ValueError("writing ONNX needs gaitkernels' `export` extra: pip install onnx onnxscript")
     program, shape = exported_program(model, width), _input_shape(model, width)
     name, outputs = ("images", ["logits"]) if isinstance(model, GaitViT) else ("clips", ["embeddings", "logits"])
     with replacing(path) as partial:

@@ -187,4 +187,12 @@ class ResidualNet(nn.Module):
         return self.head(self.body(clips[:, None]).max(2).values.mean(-1))
 
 
+class Framework(nn.Module):
+    """What a model sees of OpenGait's base class."""
+
+    def __init__(self, model_cfg):
+        super().__init__()
+        self.build_network(model_cfg)
+
+
 NETWORKS = {"GaitFM": TwoBranches, "GaitGL": GlobalLocalNet, "HSTL": RegionNet, "DeepGaitV2": ResidualNet}

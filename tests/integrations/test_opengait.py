@@ -1,19 +1,11 @@
 import pytest
 import torch
-from torch import nn
 
 from gaitkernels import GaitFM
 from gaitkernels.integrations.opengait import OpenGaitFM
+from tests.integrations.networks import Framework
 
 CONFIG = {"model": "GaitFM", "channels": [32, 64, 128], "class_num": 3, "height": 8}
-
-
-class Framework(nn.Module):
-    """What a model sees of OpenGait's base class."""
-
-    def __init__(self, model_cfg):
-        super().__init__()
-        self.build_network(model_cfg)
 
 
 class Model(OpenGaitFM, Framework):

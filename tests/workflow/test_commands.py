@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -13,7 +12,7 @@ from PIL import Image
 from gaitkernels import demo
 from gaitkernels.cli import COMMANDS, main
 from gaitkernels.data import prepare, synthetic
-from tests.workflow.trees import raw_frames, write_images, write_opengait_tree, write_pickle
+from tests.workflow.trees import ROOT, SMALL_DEMO, raw_frames, write_images, write_opengait_tree, write_pickle
 
 LIBRARIES = {"cv2", "huggingface_hub", "matplotlib", "pydantic", "safetensors", "sklearn", "tensorboard"}
 
@@ -24,7 +23,7 @@ import atexit, sys, gaitkernels.cli, gaitkernels.data.synthetic
 atexit.register(lambda: print(*sys.modules))
 gaitkernels.cli.main(["--help"])
 """
-    run = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0 and "prepare" in run.stdout
     assert not LIBRARIES & set(run.stdout.split())
 
@@ -118,9 +117,10 @@ def test_a_picture_of_an_unknown_walk_names_the_nearest(tmp_path, tree, gaitfm_r
 
 
 def test_the_demo_runs_every_stage(tmp_path, monkeypatch, command, refusal):
-    for name, value in {"SUBJECTS": 5, "SIZE": 8, "FRAMES": 6}.items():
+    for name, value in SMALL_DEMO.items():
         monkeypatch.setattr(demo, name, value)
-    result = command("demo", tmp_path, "--steps", 1)
+    result = command("demo", tmp_path, "--steps", 2)
+    assert result["training"]["progress"]["step"] == 2
     assert (result["training"]["subjects"], result["evaluation"]["subjects"]) == (3, 2)
     assert len(result["pictures"]) == 4
     assert all(len(np.unique(Image.open(path).convert("L"))) > 50 for path in result["pictures"])

@@ -3,7 +3,6 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 
 from gaitkernels.data import align, open_dataset, prepare, sample_clips
 from gaitkernels.data.dropped import UnusableError
-from tests.workflow.trees import raw_frames, write_images, write_pickle
+from tests.workflow.trees import ROOT, raw_frames, write_images, write_pickle
 
 LAYOUTS = {
     "casia-b": {"001/nm-01/090": "001/nm-01/090", "002/bg-02/000": "002/bg-02/000"},
@@ -168,7 +167,7 @@ def test_a_killed_run_keeps_the_old_data_and_can_be_run_again(tmp_path, tree):
     prepare(tmp_path / "raw", out)
     script = "import os, sys, gaitkernels.data; os.fsync = lambda _: os._exit(9); "
     script += "gaitkernels.data.prepare(*sys.argv[1:], overwrite=True)"
-    assert subprocess.run([sys.executable, "-c", script, tree, out], cwd=Path(__file__).parents[2]).returncode == 9
+    assert subprocess.run([sys.executable, "-c", script, tree, out], cwd=ROOT).returncode == 9
     np.testing.assert_array_equal(open_dataset(out)[0].frames, align(raw_frames()))
     assert len(list(out.glob("*.u8"))) == 2
     assert prepare(tree, out, overwrite=True).walks == 20

@@ -1,9 +1,7 @@
 import itertools
 import json
 import math
-import os
 import subprocess
-import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -22,9 +20,7 @@ from gaitkernels.training import loop, tasks, train
 from gaitkernels.training.batches import ClipBatches, CycleBatches
 from gaitkernels.training.recipes import make_recipe
 from gaitkernels.training.step import Step
-from tests.workflow.trees import write_opengait_tree, write_pickle
-
-ROOT = Path(__file__).parents[2]
+from tests.workflow.trees import TORCHRUN, child_environment, write_opengait_tree, write_pickle
 
 
 def assert_same_weights(first, second):
@@ -192,16 +188,8 @@ def test_gaitvit_learns_stops_early_and_keeps_its_best_weights(tmp_path, gaitvit
 def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gaitvit_settings):
     runs = {"gaitfm": gaitfm_settings | {"steps": 1}, "gaitvit": gaitvit_settings | {"epochs": 1, "batch": 16}}
     jobs = [settings | {"data": str(tree), "out": str(tmp_path / name)} for name, settings in runs.items()]
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
     script = Path(__file__).with_name("two_processes.py")
-    subprocess.run([*torchrun, script, json.dumps(jobs)], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    subprocess.run([*TORCHRUN, script, json.dumps(jobs)], check=True, env=child_environment())
     for name, settings in runs.items():
         train(tree, tmp_path / f"{name}-alone", device="cpu", **settings)
         two, one = (Checkpoint.load(tmp_path / run / "checkpoint.pt") for run in (name, f"{name}-alone"))

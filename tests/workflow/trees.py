@@ -1,14 +1,33 @@
-"""Small data sets on disk, in the field's layouts."""
+"""Small data sets on disk, in the field's layouts, and what a test needs to start other processes."""
 
 import json
+import os
 import pickle
+import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
 
 from gaitkernels.data import synthetic
 from gaitkernels.data.images import write_png
+
+ROOT = Path(__file__).parents[2]
+SMALL_DEMO = {"SUBJECTS": 5, "VIEWS": (0, 90), "SIZE": 8, "FRAMES": 6}
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
+
+
+def child_environment():
+    """Lets another process import what this one does, from any folder."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 
 
 def raw_frames(subject=0, count=3):
