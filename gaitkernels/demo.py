@@ -17,10 +17,13 @@ from gaitkernels.training import train
 from gaitkernels.training.runs import Trained
 
 OUT = "gaitkernels-demo"
-SUBJECTS, STEPS = 24, 120
+SUBJECTS, STEPS = 24, 80
 # Views far enough apart that an untrained network confuses people across them.
-TAKES, VIEWS, FRAMES = 2, (0, 30, 60, 90), 45
+TAKES, VIEWS, FRAMES = 2, (0, 30, 60, 90), 27
 SIZE = 16  # a sixteenth of the papers' pixels
+DRAWN_SIZE = 32
+# The walk in the pictures is from the side, and long enough for several gait cycles.
+SHOWN, SHOWN_FRAMES = "synthetic-00/take-1/090", 90
 RECIPE: dict[str, Any] = {"batch_subjects": 4, "batch_walks": 3, "frames": 9, "parts": 4, "learning_rate": 1e-3}
 
 
@@ -46,8 +49,10 @@ def demo(out: str | Path = OUT, *, steps: int = STEPS, device: str = "auto") -> 
         raise FileExistsError(f"{out} is not empty; give the demo a new folder.")
     raw, data, run, embeddings = (out / name for name in ("silhouettes", "prepared", "run", "embeddings.safetensors"))
     for subject, take, view in progress(list(product(range(SUBJECTS), range(TAKES), VIEWS)), "Drawing", unit="walk"):
-        for index, frame in enumerate(synthetic.walk(subject, FRAMES, view=view, seed=take)):
-            write_png(raw / f"synthetic-{subject:02}/take-{take + 1}/{view:03}/{index:03}.png", frame)
+        name = f"synthetic-{subject:02}/take-{take + 1}/{view:03}"
+        frames = SHOWN_FRAMES if name == SHOWN else FRAMES
+        for index, frame in enumerate(synthetic.walk(subject, frames, view=view, seed=take, size=DRAWN_SIZE)):
+            write_png(raw / name / f"{index:03}.png", frame)
     prepare(raw, data, size=SIZE)
 
     first_step = evaluate(train(data, run, device=device, steps=1, **RECIPE).model, data, device=device)
@@ -55,11 +60,10 @@ def demo(out: str | Path = OUT, *, steps: int = STEPS, device: str = "auto") -> 
     evaluation = evaluate(training.model, data, device=device)
     assert isinstance(first_step, Rank1) and isinstance(evaluation, Rank1)
     embed(training.model, data, embeddings, device=device)
-    side_view = "synthetic-00/take-1/090"
     pictures = [
         plot_heat_map(evaluation, out / "views.png"),
-        plot_attention(training.model, data, out / "attention.png", walk=side_view, device=device),
+        plot_attention(training.model, data, out / "attention.png", walk=SHOWN, device=device),
         plot_tsne(embeddings, out / "tsne.png"),
-        plot_cycles(raw, out / "cycles.png", walk=side_view),
+        plot_cycles(raw, out / "cycles.png", walk=SHOWN),
     ]
     return Demo(training, first_step, evaluation, [picture.out for picture in pictures])

@@ -14,7 +14,7 @@ from gaitkernels.data import synthetic
 from gaitkernels.data.images import write_png
 
 ROOT = Path(__file__).parents[2]
-SMALL_DEMO = {"SUBJECTS": 5, "VIEWS": (0, 90), "SIZE": 8, "FRAMES": 6}
+SMALL_DEMO = {"SUBJECTS": 5, "VIEWS": (0, 90), "SIZE": 8, "FRAMES": 3, "SHOWN_FRAMES": 6}
 TORCHRUN = [
     sys.executable,
     "-m",
