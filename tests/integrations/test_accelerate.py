@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from gaitkernels import accelerate, functional
 from gaitkernels.integrations import undo
-from tests.accuracy import assert_close, results
+from tests.accuracy import assert_close, needs_gpu, results
 from tests.integrations.networks import NETWORKS, EqualStrips, TwoBranches, Wrapped
 
 
@@ -217,6 +217,14 @@ def test_an_example_is_compared_and_leaves_no_mark(model, clips):
     assert 0 < report.comparison.output_error < 1e-4
     assert 0 < report.comparison.gradient_error < 1e-3
     assert "Forward and backward" in str(report)
+
+
+@needs_gpu
+def test_an_example_on_a_gpu_leaves_its_random_numbers(model, clips, kernels):
+    model, random_state = Stateful(model).cuda(), torch.cuda.get_rng_state()
+    comparison = accelerate(model, {"clips": clips.cuda()}, 2).comparison
+    assert torch.cuda.get_rng_state().equal(random_state)
+    assert comparison.output_error < 1e-4 and comparison.gradient_error < 1e-2
 
 
 def test_in_eval_mode_only_outputs_are_compared(model, clips):

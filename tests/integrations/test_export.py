@@ -1,7 +1,7 @@
+from copy import deepcopy
+from importlib.util import find_spec
 from pathlib import Path
 
-import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -9,9 +9,10 @@ import gaitkernels
 from gaitkernels import GaitFM, GaitViT
 from gaitkernels.cli import main
 from gaitkernels.integrations.export import export, exported_program
-from tests.accuracy import assert_close
+from tests.accuracy import DEVICE, assert_close
 
 WIDTH = 11
+needs_onnx = pytest.mark.skipif(not all(map(find_spec, ["onnxscript", "onnxruntime"])), reason="needs the test extra")
 
 
 def small_vit():
@@ -19,17 +20,22 @@ def small_vit():
 
 
 def run_onnx(path, x):
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path)
     return [torch.from_numpy(y) for y in session.run(None, {session.get_inputs()[0].name: x.numpy()})]
 
 
 def assert_portable(path):
+    import onnx
+
     graph = onnx.load(path)
     onnx.checker.check_model(graph)
     assert {node.domain for node in graph.graph.node} == {""}
     assert str(Path(gaitkernels.__file__).parent).encode() not in path.read_bytes()
 
 
+@needs_onnx
 @pytest.mark.parametrize(("variant", "parts"), [("casia-b", 8), ("ou-mvlp", 2)])
 def test_gaitfm_in_onnxruntime_at_any_size(variant, parts, tmp_path, strict):
     model = GaitFM(variant, 3, height=16, parts=parts)
@@ -46,6 +52,7 @@ def test_gaitfm_in_onnxruntime_at_any_size(variant, parts, tmp_path, strict):
             assert_close(run_onnx(tmp_path / "model.onnx", clips), model.eval()(clips), 1e-4)
 
 
+@needs_onnx
 def test_gaitvit_in_onnxruntime(tmp_path):
     model, path = small_vit().eval(), tmp_path / "model.onnx"
     export(model, path)
@@ -69,7 +76,7 @@ def test_gaitfm_as_a_saved_program_and_the_model_is_unchanged(tmp_path):
 
 def test_gaitvit_as_a_program():
     model = small_vit().eval()
-    program = exported_program(model).module()
+    program = exported_program(deepcopy(model).to(DEVICE)).module()
     for images in (torch.rand(1, 1, 64, 64), torch.rand(5, 1, 64, 64)):
         assert_close([program(images)], [model(images)])
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gaitkernels import FPSL, GaitFM, accelerate, backend
-from tests.accuracy import assert_close, results
+from tests.accuracy import assert_close, needs_gpu, results
 from tests.integrations.networks import AttentivePyramid, EqualStrips, GlobalLocal, Pyramid, Regions, activated, conv
 
 CLIPS, IMAGES = (2, 4, 7, 8, 5), (2, 4, 8, 5)
@@ -116,6 +116,19 @@ def test_strides_stay_so_views_keep_working(build, shape, layout, channels_last_
     after = layer(x)
     torch.testing.assert_close(after, before)
     assert after.squeeze().stride() == before.squeeze().stride()
+
+
+@needs_gpu
+@covered
+@pytest.mark.parametrize("layout", ["contiguous", "channels last"])
+def test_dtypes_and_strides_stay_under_a_gpus_autocast(build, shape, layout, kernels):
+    """A GPU's autocast and cuDNN choose both differently from a CPU."""
+    layer, x = build().cuda(), LAYOUTS[layout](torch.randn(shape, device="cuda")).half()
+    with torch.autocast("cuda"):
+        before = layer(x)
+        accelerate(layer)
+        after = layer(x)
+    assert (after.dtype, after.squeeze().stride()) == (before.dtype, before.squeeze().stride())
 
 
 def keeps_features(self, x):

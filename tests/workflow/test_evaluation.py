@@ -13,6 +13,7 @@ from gaitkernels.data import open_dataset, synthetic
 from gaitkernels.data.walk import Label
 from gaitkernels.evaluation import Embeddings, Protocol, distances, embed, evaluate, identify, rank1
 from gaitkernels.evaluation.cross_view import ViewTable
+from tests.accuracy import assert_close, needs_gpu
 from tests.workflow.trees import write_opengait_tree, write_pickle
 
 ONE_PROBE_SET = Protocol(["g"], {"P": ["p"]})
@@ -142,6 +143,21 @@ def test_each_walk_gets_its_own_embedding_at_the_crop_it_was_trained_with(tmp_pa
     with torch.no_grad():
         alone = torch.cat([model(torch.tensor(frames[None, ..., 3:5]))[0] for frames in walks])
     torch.testing.assert_close(Embeddings.load(tmp_path / "out").values, alone)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-2), ("float16", 1e-2), ("bfloat16", 5e-2)])
+def test_a_gpu_embeds_as_a_cpu_does(tmp_path, precision, tolerance):
+    """float32 convolutions are TF32 there, which rounds as float16 does."""
+    for index, length in enumerate((2, 7, 31)):
+        write_pickle(tmp_path / "data", f"{index}/a/000", synthetic.walk(index, length, size=16))
+    GaitViT(3, size=16, patch=8, width=16, layers=1, heads=2, hidden=8).to_checkpoint().save(tmp_path / "gaitvit.pt")
+    for model in (save_model(tmp_path / "gaitfm.pt", height=16), tmp_path / "gaitvit.pt"):
+        embed(model, tmp_path / "data", tmp_path / "cpu", device="cpu", overwrite=True)
+        embed(model, tmp_path / "data", tmp_path / "gpu", device="cuda", precision=precision, overwrite=True)
+        cpu, gpu = (Embeddings.load(tmp_path / name) for name in ("cpu", "gpu"))
+        assert gpu.model == cpu.model
+        assert_close([gpu.values], [cpu.values], tolerance)
 
 
 def test_gaitvit_embeds_the_mean_of_its_cycles(tmp_path):

@@ -20,6 +20,7 @@ from gaitkernels.training import loop, tasks, train
 from gaitkernels.training.batches import ClipBatches, CycleBatches
 from gaitkernels.training.recipes import make_recipe
 from gaitkernels.training.step import Step
+from tests.accuracy import needs_gpu
 from tests.workflow.trees import TORCHRUN, child_environment, write_opengait_tree, write_pickle
 
 
@@ -203,7 +204,7 @@ def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gai
         assert two.extras["progress"]["losses"] == pytest.approx(one.extras["progress"]["losses"], rel=1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_graphed_step_follows_the_eager_one(dtype):
     curves = []
