@@ -1,7 +1,7 @@
 """Training batches as a function of the step alone, so a resumed or distributed run sees the same ones."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -49,17 +49,33 @@ class ClipBatches(Dataset[tuple[Tensor, ...]]):
         return clips, torch.from_numpy(labels.repeat(recipe.batch_walks))
 
 
-class CycleBatches(Dataset[tuple[Tensor, ...]]):
-    """Gait cycles, shuffled each epoch: this process's packed uint8 frames, their ranges and their labels."""
+class Cycles:
+    """The gait cycles of some walks. They are found once, and their frames are read when used."""
 
-    def __init__(self, walks: Sequence[Walk], subjects: Sequence[str], crop: int, recipe: GaitViTRecipe) -> None:
-        self.crop, self.recipe, self.share = crop, recipe, own_share(recipe.batch)
-        labels = {subject: index for index, subject in enumerate(subjects)}
-        self.cycles = [
+    def __init__(self, walks: Sequence[Walk], subjects: Sequence[str], crop: int) -> None:
+        self.crop, labels = crop, {subject: index for index, subject in enumerate(subjects)}
+        self.found = [
             (walk, slice(start, stop), labels[walk.subject])
             for walk, frames in read_walks(walks, Dropped(), "Finding gait cycles")
             for start, stop in cycle_ranges(fit_width(frames, crop))
         ]
+
+    def __len__(self) -> int:
+        return len(self.found)
+
+    def pack(self, indices: Iterable[int]) -> tuple[Tensor, ...]:
+        """Those cycles' packed uint8 frames, their ranges and their labels."""
+        chosen = [self.found[index] for index in indices]
+        # Copies, since a prepared walk's frames keep a file open.
+        frames, ranges = pack_square([fit_width(walk.frames[span], self.crop).copy() for walk, span, _ in chosen])
+        return frames, ranges, torch.tensor([label for *_, label in chosen])
+
+
+class CycleBatches(Dataset[tuple[Tensor, ...]]):
+    """This process's share of each batch of cycles, which are shuffled each epoch."""
+
+    def __init__(self, cycles: Cycles, recipe: GaitViTRecipe) -> None:
+        self.cycles, self.recipe, self.share = cycles, recipe, own_share(recipe.batch)
         self.per_epoch = -(-len(self.cycles) // recipe.batch)
         self._epoch, self._order = -1, np.empty(0, np.int64)
 
@@ -69,7 +85,4 @@ class CycleBatches(Dataset[tuple[Tensor, ...]]):
             # The last batch is filled up from the first, since a CUDA graph takes one shape.
             rng = np.random.default_rng([self.recipe.seed, epoch])
             self._epoch, self._order = epoch, _draw(rng, len(self.cycles), self.per_epoch * self.recipe.batch)
-        chosen = [self.cycles[i] for i in self._order.reshape(self.per_epoch, -1)[position, self.share]]
-        # Copies, since a prepared walk's frames keep a file open.
-        frames, ranges = pack_square([fit_width(walk.frames[span], self.crop).copy() for walk, span, _ in chosen])
-        return frames, ranges, torch.tensor([label for *_, label in chosen])
+        return self.cycles.pack(self._order.reshape(self.per_epoch, -1)[position, self.share])

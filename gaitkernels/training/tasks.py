@@ -18,13 +18,13 @@ from gaitkernels.data.splits import choose_split, split_walks, walks_of
 from gaitkernels.data.store import StoredWalk
 from gaitkernels.data.walk import read_walks
 from gaitkernels.distributed import gather, process_count
-from gaitkernels.evaluation.closed_set import closed_set
-from gaitkernels.evaluation.recognizer import Recognizer
-from gaitkernels.support.devices import choose_dtype
+from gaitkernels.support.devices import autocast, choose_dtype
 from gaitkernels.support.names import distinct
-from gaitkernels.training.batches import ClipBatches, CycleBatches
+from gaitkernels.training.batches import ClipBatches, CycleBatches, Cycles
 from gaitkernels.training.processes import rank, total
 from gaitkernels.training.recipes import GaitFMRecipe, GaitViTRecipe, Recipe
+
+VALIDATION_BATCH = 256
 
 
 class GaitFMLosses(nn.Module):
@@ -113,22 +113,25 @@ def gaitvit_task(
         model = GaitViT(len(subjects), size=height)
     else:
         model = GaitViT.from_pretrained(len(subjects), recipe.pretrained, size=height)
-    recognizer = Recognizer(model.to(device), device, choose_dtype(recipe.precision, device), notes)
-    batches = CycleBatches(walks, subjects, notes["crop"], recipe)
+    model.to(device)
+    batches = CycleBatches(Cycles(walks, subjects, notes["crop"]), recipe)
+    held_out = Cycles(validation, subjects, notes["crop"])
 
     def inputs(frames: Tensor, ranges: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         images = functional.gei(frames.to(device, non_blocking=True), ranges)
         return images[:, None], labels.to(device, non_blocking=True)
 
+    @torch.no_grad()
     def accuracy() -> float:
-        right_and_all = [0, 0]
-        if own := validation[rank() :: process_count()]:
-            model.eval()
-            result = closed_set(recognizer, own, dropped)
-            model.train()
-            right_and_all = [round(result.cycle_accuracy * result.cycles / 100), result.cycles]
-        right, cycles = total(torch.tensor(right_and_all, device=device)).tolist()
-        return 100 * right / cycles
+        own = range(rank(), len(held_out), process_count())
+        right = torch.zeros((), dtype=torch.int64, device=device)
+        model.eval()
+        for start in range(0, len(own), VALIDATION_BATCH):
+            images, labels = inputs(*held_out.pack(own[start : start + VALIDATION_BATCH]))
+            with autocast(device, choose_dtype(recipe.precision, device)):
+                right += (model(images).argmax(1) == labels).sum()
+        model.train()
+        return 100 * total(right).item() / len(held_out)
 
     epoch = batches.per_epoch
     return Task(

@@ -14,10 +14,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from gaitkernels import GaitViT
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.data import open_dataset, prepare
+from gaitkernels.data.dropped import Dropped
+from gaitkernels.data.splits import split_walks
 from gaitkernels.evaluation import evaluate
+from gaitkernels.evaluation.closed_set import closed_set
+from gaitkernels.evaluation.recognizer import Recognizer
 from gaitkernels.support.files import sole_writer
 from gaitkernels.training import loop, tasks, train
-from gaitkernels.training.batches import ClipBatches, CycleBatches
+from gaitkernels.training.batches import ClipBatches, CycleBatches, Cycles
 from gaitkernels.training.recipes import make_recipe
 from gaitkernels.training.step import Step
 from tests.accuracy import needs_gpu
@@ -61,7 +65,7 @@ def test_a_batch_is_p_subjects_by_k_distinct_walks_of_consecutive_frames(tmp_pat
 def test_each_epoch_shows_every_cycle_in_a_new_order(tmp_path):
     subjects = list("abcdefg")
     walks = open_dataset(write_opengait_tree(tmp_path, subjects, ["1"], ["000"]))
-    batches = CycleBatches(walks, subjects, 8, make_recipe({"base": "gait-vit", "batch": 4}))
+    batches = CycleBatches(Cycles(walks, subjects, 8), make_recipe({"base": "gait-vit", "batch": 4}))
     first, second = (torch.cat([batches[step][2] for step in steps]).tolist() for steps in ((0, 1), (2, 3)))
     assert set(first) == set(second) == set(range(7))
     assert first != second
@@ -186,6 +190,18 @@ def test_gaitvit_learns_stops_early_and_keeps_its_best_weights(tmp_path, gaitvit
     assert (result.subjects, result.walks, result.cycle_accuracy, result.walk_accuracy) == (3, 3, 100, 100)
 
 
+def test_validation_accuracy_is_that_of_evaluating_the_validation_walks(tmp_path, gaitvit_settings, monkeypatch):
+    monkeypatch.setattr(tasks, "VALIDATION_BATCH", 4)
+    for subject, take in itertools.product(range(3), range(30)):
+        frames = np.random.default_rng(min(subject, 1)).random((1, 8, 8)) > 0.5  # two subjects look alike
+        write_pickle(tmp_path / "data", f"{subject}/{take}/000", frames)
+    trained = train(tmp_path / "data", tmp_path / "run", precision="float32", **gaitvit_settings | {"epochs": 1})
+    validation = split_walks(open_dataset(tmp_path / "data"), seed=0)[1]
+    expected = closed_set(Recognizer.open(trained.model, precision="float32"), validation, Dropped())
+    assert expected.cycles == 9
+    assert 0 < trained.progress.best_accuracy == expected.cycle_accuracy < 100
+
+
 def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gaitvit_settings):
     runs = {"gaitfm": gaitfm_settings | {"steps": 1}, "gaitvit": gaitvit_settings | {"epochs": 1, "batch": 16}}
     jobs = [settings | {"data": str(tree), "out": str(tmp_path / name)} for name, settings in runs.items()]
@@ -201,6 +217,7 @@ def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gai
             assert (moments["exp_avg"] - expected["exp_avg"]).norm() <= 1e-3 * expected["exp_avg"].norm()
         for key in (key for key in one.state if "running" in key):
             torch.testing.assert_close(two.state[key], one.state[key])
+        assert two.extras["progress"]["best_accuracy"] == one.extras["progress"]["best_accuracy"]
         assert two.extras["progress"]["losses"] == pytest.approx(one.extras["progress"]["losses"], rel=1e-4)
 
 
