@@ -12,7 +12,7 @@ from gaitkernels.reference.checks import check_count
 from gaitkernels.support.names import distinct
 
 MIN_WALKS, MAX_WALKS = 4, 10_000
-MARKERS = "os^Dv"
+COLOURS, MARKERS = 10, "os^Dv"
 
 
 def plot_tsne(embeddings: str | Path, out: str | Path, *, subjects: int = 20, overwrite: bool = False) -> Picture:
@@ -40,8 +40,10 @@ def plot_tsne(embeddings: str | Path, out: str | Path, *, subjects: int = 20, ov
             x, y = points[owners[rows] == subject].T
             # The space keeps a name that starts with an underscore in the legend.
             panel.scatter(
-                x, y, s=18, color=f"C{index}", marker=MARKERS[index // 10 % len(MARKERS)], label=f" {subject}"
+                x, y, s=18, color=f"C{index}", marker=MARKERS[index // COLOURS % len(MARKERS)], label=f" {subject}"
             )
-        figure.legend(title="Subject", loc="outside right center", ncols=1 + len(shown) // 25)
+        # With more subjects the styles repeat, and a legend would leave no room for the plot.
+        if len(shown) <= COLOURS * len(MARKERS):
+            figure.legend(title="Subject", loc="outside right center", ncols=1 + (len(shown) - 1) // 25)
         panel.set(title=f"t-SNE of {len(rows):,} walks", xticks=[], yticks=[])
     return Picture(out)

@@ -7,11 +7,14 @@ import sys
 import matplotlib
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from gaitkernels import demo
 from gaitkernels.cli import COMMANDS, main
 from gaitkernels.data import prepare, synthetic
+from gaitkernels.data.walk import Label
+from gaitkernels.evaluation import Embeddings
 from tests.workflow.trees import ROOT, SMALL_DEMO, raw_frames, write_images, write_opengait_tree, write_pickle
 
 LIBRARIES = {"cv2", "huggingface_hub", "matplotlib", "pydantic", "safetensors", "sklearn", "tensorboard"}
@@ -86,6 +89,16 @@ def test_names_stay_text_in_the_terminal_and_in_pictures(tmp_path, gaitfm_run, c
     assert main(["identify", str(gaitfm_run), str(data), str(data)]) == 0
     text = capsys.readouterr().out
     assert "\x1b" not in text and "\\x1b[2J" in text and "[bold]" in text
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_a_tsne_of_many_subjects_keeps_room_for_the_points(tmp_path, command):
+    labels = [Label(f"subject-{index}", "", "") for index in range(120)]
+    Embeddings(torch.arange(120.0).view(-1, 1, 1), labels, "").save(tmp_path / "embeddings")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        command("plot", "tsne", tmp_path / "embeddings", tmp_path / "tsne.svg", "--subjects", 120)
+    text = (tmp_path / "tsne.svg").read_text()
+    assert "120 walks" in text and "subject-0" not in text
 
 
 def test_energy_images_are_the_mean_of_a_walk_or_of_each_cycle(tmp_path, command, refusal):
