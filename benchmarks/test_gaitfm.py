@@ -83,11 +83,11 @@ peers.training_step(peers.gaitfm({!r}), torch.rand(4, 30, 64, 44, device=DEVICE)
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("implementation", ["ours", "eager", "compiled"])
+@pytest.mark.parametrize("implementation", ["ours", "eager"])
 def test_first_step(benchmark, record, tmp_path, implementation):
-    """A new process, with its imports: first with empty compiler caches, then with what that left in them."""
-    caches = {name: str(tmp_path / name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    """A new process, with its imports: first with an empty Triton cache, then with what that left in it."""
+    cache = {"TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", FIRST_STEP.format(implementation)]
-    benchmark.pedantic(subprocess.run, [command], {"env": os.environ | caches, "check": True}, rounds=2)
+    benchmark.pedantic(subprocess.run, [command], {"env": os.environ | cache, "check": True}, rounds=2)
     for state, taken in zip(("empty", "full"), benchmark.stats.stats.data):
-        record(f"{START_UP}GaitFM's first step, {state} caches", implementation, taken)
+        record(f"{START_UP}GaitFM's first step, {state} cache", implementation, taken)

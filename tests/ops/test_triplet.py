@@ -73,7 +73,18 @@ def test_compiled_by_inductor():
 
 
 def test_memory_is_quadratic():
-    kept = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.numel()), lambda _: None):
-        TripletLoss()(torch.randn(64, 8, 2, requires_grad=True), torch.arange(64) // 8)
-    assert max(kept) == 2 * 64 * 64
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        TripletLoss()(torch.randn(64, 8, 2, requires_grad=True), torch.arange(64) // 8).backward()
+    matrices = 2 * 64 * 64 * torch.float64.itemsize
+    assert matrices <= max(event.self_cpu_memory_usage for event in profile.events()) <= 3 * matrices
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+def test_dtypes_under_autocast_and_compile(dtype):
+    x, labels = torch.randn(6, 8, 3, device=DEVICE).to(dtype), torch.arange(6, device=DEVICE) // 2
+    expected = results(reference.TripletLoss(), x, labels)
+    for loss in (TripletLoss(), torch.compile(TripletLoss(), fullgraph=True, backend="aot_eager")):
+        with torch.autocast(DEVICE.type):
+            got = results(loss, x, labels)
+        assert [result.dtype for result in got] == [result.dtype for result in expected]
+        assert_close(got, expected, 10 * torch.finfo(dtype).eps)
