@@ -90,7 +90,9 @@ def _check_bounds(monkeypatch):
 
     def checked(access, mask_position):
         def access_inside(builder, *args):
-            addresses = args[0].data[args[mask_position].data.astype(bool)]
+            # Triton 3.9's interpreter refuses its own masks where a scalar comparison has widened them.
+            mask = args[mask_position].data = args[mask_position].data.astype(bool)
+            addresses = args[0].data[mask]
             if addresses.size:
                 low, high = addresses.min(), addresses.max()
                 assert any(start <= low and high < end for start, end in spans), "access outside the kernel's tensors"

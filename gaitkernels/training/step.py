@@ -35,11 +35,11 @@ class Step:
         # Fused Adam skips an overflowed step on the device, so loss scaling never waits for the GPU.
         self.optimizer = torch.optim.Adam(objective.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
-        self._run: Callable[..., Tensor] = _Graphed(self._step) if graph else self._step
+        self._graphed = _Graphed() if graph else None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         """Take a step, and return its losses on the device."""
-        return self._run(*inputs)
+        return self._graphed(self._step, *inputs) if self._graphed else self._step(*inputs)
 
     def _step(self, *inputs: Tensor) -> Tensor:
         self.optimizer.zero_grad()
@@ -67,25 +67,28 @@ class Step:
 
 
 class _Graphed:
-    """Runs `function` a few times as it is, so that it creates its state, and from then on as a CUDA graph."""
+    """Runs `function` a few times as it is, so that it creates its state, and from then on as a CUDA graph.
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        self.function, self.calls = function, 0
+    It does not keep `function`: a reference cycle would leave the graph to be freed in a forked worker.
+    """
+
+    def __init__(self) -> None:
+        self.calls = 0
         self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
+    def __call__(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         self.calls += 1
         if self.calls <= WARM_UP_STEPS:
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                output = self.function(*inputs)
+                output = function(*inputs)
             self.stream.synchronize()
             return output
         if self.calls == WARM_UP_STEPS + 1:
             self.inputs = [tensor.clone() for tensor in inputs]
             # Thread-local, because the loader's thread pins memory meanwhile.
             with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.output = self.function(*self.inputs)
+                self.output = function(*self.inputs)
         for static, tensor in zip(self.inputs, inputs):
             static.copy_(tensor)
         self.graph.replay()
