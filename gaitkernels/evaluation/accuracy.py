@@ -13,7 +13,7 @@ from gaitkernels.evaluation.cross_view import Rank1, rank1
 from gaitkernels.evaluation.embeddings import Embeddings
 from gaitkernels.evaluation.protocols import choose_protocol
 from gaitkernels.evaluation.recognizer import Recognizer
-from gaitkernels.support.text import distinct
+from gaitkernels.support.names import distinct
 
 
 def evaluate(
@@ -45,7 +45,7 @@ def evaluate(
         return closed_set(recognizer, _test_walks(recognizer, walks), dropped)
 
     trained = _training_split(recognizer.extras, recognizer.model.config.classes)
-    walks = walks_of(_test_subjects(trained, walks, split, include_trained), walks, "testing")
+    walks = walks_of(_test_subjects(trained, walks, split, include_trained), walks, "testing", dropped)
     protocol = choose_protocol(walks, gallery, probes)
     used = set(protocol.gallery).union(*protocol.probes.values())
     embeddings = Embeddings.compute(recognizer, [walk for walk in walks if walk.condition in used], dropped)

@@ -13,14 +13,15 @@ from gaitkernels.data import open_dataset, synthetic
 from gaitkernels.data.walk import Label
 from gaitkernels.evaluation import Embeddings, Protocol, distances, embed, evaluate, identify, rank1
 from gaitkernels.evaluation.cross_view import ViewTable
+from tests.accuracy import assert_close, needs_gpu
 from tests.workflow.trees import write_opengait_tree, write_pickle
 
 ONE_PROBE_SET = Protocol(["g"], {"P": ["p"]})
 
 
-def save_model(path, classes=3, height=8, seed=0, authors=False):
+def save_model(path, classes=3, height=8, seed=0, authors=False, **options):
     torch.manual_seed(seed)
-    checkpoint = GaitFM(classes=classes, height=height).to_checkpoint()
+    checkpoint = GaitFM(classes=classes, height=height, **options).to_checkpoint()
     (checkpoint.save_for_authors if authors else checkpoint.save)(path)
     return path
 
@@ -111,6 +112,7 @@ def test_own_gallery_and_probes(tree, gaitfm_run, command, refusal):
     assert "both gallery and probes" in refusal("evaluate", gaitfm_run, tree, "--gallery", "a,b", "--probe", "a")
     assert "The nearest is 'a'" in refusal("evaluate", gaitfm_run, tree, "--gallery", "aa")
     assert "a condition of their own" in refusal("evaluate", gaitfm_run, tree, "--gallery", "a", "b")
+    assert "'x' has no condition" in refusal("evaluate", gaitfm_run, tree, "--probe", "x=")
 
 
 @pytest.mark.parametrize(("height", "margin"), [(64, 10), (128, 20)])
@@ -121,7 +123,7 @@ def test_width_and_value_range_do_not_change_an_embedding(tmp_path, command, hei
     forms = [mask * np.uint8(255), cut * np.uint8(255), mask.astype(np.uint8), cut, mask.astype(np.float32)]
     for index, frames in enumerate(forms):
         write_pickle(tmp_path / "data", f"ann/{index}/000", frames)
-    model = save_model(tmp_path / "model.pt", height=height)
+    model = save_model(tmp_path / "model.pt", height=height, branches="global", window=1)
     command("embed", model, tmp_path / "data", tmp_path / "out", "--precision", "float32", "--device", "cpu")
     with torch.no_grad():
         expected = GaitFM.from_checkpoint(model)(torch.from_numpy(cut)[None])[0]
@@ -141,6 +143,21 @@ def test_each_walk_gets_its_own_embedding_at_the_crop_it_was_trained_with(tmp_pa
     with torch.no_grad():
         alone = torch.cat([model(torch.tensor(frames[None, ..., 3:5]))[0] for frames in walks])
     torch.testing.assert_close(Embeddings.load(tmp_path / "out").values, alone)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-2), ("float16", 1e-2), ("bfloat16", 5e-2)])
+def test_a_gpu_embeds_as_a_cpu_does(tmp_path, precision, tolerance):
+    """float32 convolutions are TF32 there, which rounds as float16 does."""
+    for index, length in enumerate((2, 7, 31)):
+        write_pickle(tmp_path / "data", f"{index}/a/000", synthetic.walk(index, length, size=16))
+    GaitViT(3, size=16, patch=8, width=16, layers=1, heads=2, hidden=8).to_checkpoint().save(tmp_path / "gaitvit.pt")
+    for model in (save_model(tmp_path / "gaitfm.pt", height=16), tmp_path / "gaitvit.pt"):
+        embed(model, tmp_path / "data", tmp_path / "cpu", device="cpu", overwrite=True)
+        embed(model, tmp_path / "data", tmp_path / "gpu", device="cuda", precision=precision, overwrite=True)
+        cpu, gpu = (Embeddings.load(tmp_path / name) for name in ("cpu", "gpu"))
+        assert gpu.model == cpu.model
+        assert_close([gpu.values], [cpu.values], tolerance)
 
 
 def test_gaitvit_embeds_the_mean_of_its_cycles(tmp_path):
@@ -175,6 +192,8 @@ def test_bad_inputs_are_named_and_outputs_kept(tmp_path, tree, gaitfm_run, refus
     assert "not a file from" in refusal("identify", gaitfm_run, out, tree / "di")
     save_file({"embeddings": torch.zeros(1)}, out, {"format": "gaitkernels embeddings", "version": "2"})
     assert "'2'" in refusal("identify", gaitfm_run, out, tree / "di")
+    Embeddings(torch.zeros(2, 1, 1), [Label("ann", "", "")], "").save(out)
+    assert "names 1 walks" in refusal("identify", gaitfm_run, out, tree / "di")
 
 
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path, tree, refusal):

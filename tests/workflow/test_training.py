@@ -1,9 +1,7 @@
 import itertools
 import json
 import math
-import os
 import subprocess
-import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -16,15 +14,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from gaitkernels import GaitViT
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.data import open_dataset, prepare
+from gaitkernels.data.dropped import Dropped
+from gaitkernels.data.splits import split_walks
 from gaitkernels.evaluation import evaluate
+from gaitkernels.evaluation.closed_set import closed_set
+from gaitkernels.evaluation.recognizer import Recognizer
 from gaitkernels.support.files import sole_writer
 from gaitkernels.training import loop, tasks, train
-from gaitkernels.training.batches import ClipBatches, CycleBatches
+from gaitkernels.training.batches import ClipBatches, CycleBatches, Cycles
 from gaitkernels.training.recipes import make_recipe
 from gaitkernels.training.step import Step
-from tests.workflow.trees import write_opengait_tree, write_pickle
-
-ROOT = Path(__file__).parents[2]
+from tests.accuracy import needs_gpu
+from tests.workflow.trees import TORCHRUN, child_environment, write_opengait_tree, write_pickle
 
 
 def assert_same_weights(first, second):
@@ -64,13 +65,14 @@ def test_a_batch_is_p_subjects_by_k_distinct_walks_of_consecutive_frames(tmp_pat
 def test_each_epoch_shows_every_cycle_in_a_new_order(tmp_path):
     subjects = list("abcdefg")
     walks = open_dataset(write_opengait_tree(tmp_path, subjects, ["1"], ["000"]))
-    batches = CycleBatches(walks, subjects, 8, make_recipe({"base": "gait-vit", "batch": 4}))
+    batches = CycleBatches(Cycles(walks, subjects, 8), make_recipe({"base": "gait-vit", "batch": 4}))
     first, second = (torch.cat([batches[step][2] for step in steps]).tolist() for steps in ((0, 1), (2, 3)))
     assert set(first) == set(second) == set(range(7))
     assert first != second
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, tree, gaitfm_settings, monkeypatch):
+    monkeypatch.setitem(loop.STEPS_PER_READ, "cuda", 1)  # so that a GPU logs every step too
     settings = gaitfm_settings | {"steps": 5, "milestones": [3], "checkpoint_every": 2}
     unbroken = train(tree, tmp_path / "unbroken", **settings)
 
@@ -79,7 +81,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, tree, gaitfm_setting
             raise KeyboardInterrupt
         return losses
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="continues from step 2"):
         change_losses(patch, tasks.GaitFMLosses, interrupt)
         train(tree, tmp_path / "broken", **settings)
     resumed = train(tree, tmp_path / "broken", resume=True)
@@ -130,7 +132,7 @@ def test_a_run_that_ran_out_of_memory_starts_again_in_chunks(tmp_path, tree, gai
     def exhaust(step, losses):
         raise torch.OutOfMemoryError
 
-    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="--chunk-size"):
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="--chunk-size 2 "):
         change_losses(patch, tasks.GaitFMLosses, exhaust)
         train(tree, tmp_path, **gaitfm_settings)
     assert train(tree, tmp_path, chunk_size=2, **gaitfm_settings).progress.step == 2
@@ -188,19 +190,23 @@ def test_gaitvit_learns_stops_early_and_keeps_its_best_weights(tmp_path, gaitvit
     assert (result.subjects, result.walks, result.cycle_accuracy, result.walk_accuracy) == (3, 3, 100, 100)
 
 
+def test_validation_accuracy_is_that_of_evaluating_the_validation_walks(tmp_path, gaitvit_settings, monkeypatch):
+    monkeypatch.setattr(tasks, "VALIDATION_BATCH", 4)
+    for subject, take in itertools.product(range(3), range(30)):
+        frames = np.random.default_rng(min(subject, 1)).random((1, 8, 8)) > 0.5  # two subjects look alike
+        write_pickle(tmp_path / "data", f"{subject}/{take}/000", frames)
+    trained = train(tmp_path / "data", tmp_path / "run", precision="float32", **gaitvit_settings | {"epochs": 1})
+    validation = split_walks(open_dataset(tmp_path / "data"), seed=0)[1]
+    expected = closed_set(Recognizer.open(trained.model, precision="float32"), validation, Dropped())
+    assert expected.cycles == 9
+    assert 0 < trained.progress.best_accuracy == expected.cycle_accuracy < 100
+
+
 def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gaitvit_settings):
     runs = {"gaitfm": gaitfm_settings | {"steps": 1}, "gaitvit": gaitvit_settings | {"epochs": 1, "batch": 16}}
     jobs = [settings | {"data": str(tree), "out": str(tmp_path / name)} for name, settings in runs.items()]
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
     script = Path(__file__).with_name("two_processes.py")
-    subprocess.run([*torchrun, script, json.dumps(jobs)], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    subprocess.run([*TORCHRUN, script, json.dumps(jobs)], check=True, env=child_environment())
     for name, settings in runs.items():
         train(tree, tmp_path / f"{name}-alone", device="cpu", **settings)
         two, one = (Checkpoint.load(tmp_path / run / "checkpoint.pt") for run in (name, f"{name}-alone"))
@@ -211,10 +217,11 @@ def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gai
             assert (moments["exp_avg"] - expected["exp_avg"]).norm() <= 1e-3 * expected["exp_avg"].norm()
         for key in (key for key in one.state if "running" in key):
             torch.testing.assert_close(two.state[key], one.state[key])
+        assert two.extras["progress"]["best_accuracy"] == one.extras["progress"]["best_accuracy"]
         assert two.extras["progress"]["losses"] == pytest.approx(one.extras["progress"]["losses"], rel=1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_graphed_step_follows_the_eager_one(dtype):
     curves = []
