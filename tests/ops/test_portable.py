@@ -65,9 +65,10 @@ def test_a_direct_stacks_output_may_be_changed_in_place(portable, slope):
 @layouts
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("geometry", [(3, 3, 0), (5, 3, 1), (11, 11, 0)])
-def test_large_pooling_equals_pytorchs(portable, monkeypatch, geometry, dtype, channels_last):
+@pytest.mark.parametrize("channels", [5, 65])
+def test_large_pooling_equals_pytorchs(portable, monkeypatch, channels, geometry, dtype, channels_last):
     monkeypatch.setattr(portable_lma, "_FRESH_PAGES_BYTES", 0)
-    x = in_layout(torch.randint(-2, 3, (2, 5, 11, 4, 7)).to(dtype), channels_last).requires_grad_()
+    x = in_layout(torch.randint(-2, 3, (2, channels, 11, 4, 7)).to(dtype), channels_last).requires_grad_()
     window, stride, padding = geometry
     got = temporal_max(x, *geometry)
     expected = torch.max_pool3d(x, (window, 1, 1), (stride, 1, 1), (padding, 0, 0))

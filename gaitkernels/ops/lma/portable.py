@@ -9,6 +9,7 @@ from torch import Tensor
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import _FRESH_PAGES_BYTES, empty, is_channels_last
 
+_SHORT_RUN = 64
 Pair = tuple[int, int]
 
 
@@ -50,12 +51,18 @@ class LargePool(Operator, name="portable_window_max"):
         return (d_images,)
 
 
+def _as_images(stored: Tensor, channels_last: bool) -> Tensor:
+    """Frames stand for an image's rows. Its channels are a run of memory long enough to vectorise."""
+    if not channels_last:
+        return stored.flatten(2)[:, :, None].movedim(3, 1)
+    return (stored.flatten(2, 3) if stored.size(4) > _SHORT_RUN else stored.flatten(3)).movedim(3, 1)
+
+
 def window_max(x: Tensor, window: int, stride: int, padding: int = 0) -> Tensor:
     channels_last, settings = is_channels_last(x), Settings(window, stride, padding)
     stored = x.movedim(1, -1) if channels_last else x.flatten(0, 1)
     if needs_grad(x) or stride != window or padding:
-        # Frames stand for an image's rows, and whatever is stored after them for its columns and channels.
-        images = (stored.flatten(3) if channels_last else stored.flatten(2)[:, :, None]).movedim(3, 1)
+        images = _as_images(stored, channels_last)
         if x.nbytes < _FRESH_PAGES_BYTES:
             maxima = torch.max_pool2d(images, *settings.pooling)
         else:
