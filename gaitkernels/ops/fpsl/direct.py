@@ -1,6 +1,6 @@
 """The direct 3x3x3 convolution on a CPU, arranged so that PyTorch hands it to oneDNN.
 
-PyTorch gives a batch of one small clip to a kernel up to ten times slower, unless the convolution is grouped.
+PyTorch gives a batch of one small float32 clip to a kernel up to ten times slower, unless the convolution is grouped.
 """
 
 import torch
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gaitkernels.ops.fpsl.grouped import grouped_fpsl
-from gaitkernels.ops.fpsl.paths import flops
+from gaitkernels.ops.fpsl.paths import compute_dtype, flops
 from gaitkernels.ops.tensors import dense
 
 # What PyTorch counts as small: channels times frames times rows.
@@ -19,13 +19,14 @@ _TINY_FLOPS = 10**6
 _BATCHED_FLOPS = 10**9
 
 
-def _misses_onednn(x: Tensor, height: int) -> bool:
-    return x.size(0) == 1 and x.size(1) * x.size(2) * height <= _SMALL_CLIP
+def _misses_onednn(x: Tensor, weight: Tensor, height: int) -> bool:
+    is_small = x.size(0) == 1 and x.size(1) * x.size(2) * height <= _SMALL_CLIP
+    return is_small and compute_dtype(x, weight) == torch.float32
 
 
 def _convolve(x: Tensor, filters: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
     # Each of two halves of the filters can read its own copy of the input.
-    halves = _misses_onednn(x, x.size(3)) and len(filters) % 2 == 0 and flops(x, filters[None]) >= _TINY_FLOPS
+    halves = _misses_onednn(x, filters, x.size(3)) and len(filters) % 2 == 0 and flops(x, filters[None]) >= _TINY_FLOPS
     groups = 2 if halves else 1
     if halves:
         x = dense(torch.cat([x, x], 1), channels_last)
@@ -48,7 +49,7 @@ def direct_fpsl(x: Tensor, weight: Tensor, bias: Tensor | None, heights: list[in
         if len(weight) == 1 and work < _BATCHED_FLOPS:
             return torch.cat(_convolve(torch.cat(x.split(heights, 3)), *filters[0], channels_last).chunk(parts), 3)
         # Folding strips into channels transposes a channels-last tensor, which is slow.
-        if len(weight) > 1 and (work < _TINY_FLOPS or (_misses_onednn(x, heights[0]) and not channels_last)):
+        if len(weight) > 1 and (work < _TINY_FLOPS or (not channels_last and _misses_onednn(x, weight, heights[0]))):
             return grouped_fpsl(x, weight, bias, None)
     strips = x.split(heights, 3)
     return torch.cat([_convolve(strip, *filters[i % len(filters)], channels_last) for i, strip in enumerate(strips)], 3)
