@@ -113,3 +113,15 @@ def test_maximum_over_frames_after_a_convolution(portable, frames, slope, algori
         return layers.Stack(convolution, layers.FrameMax())
 
     assert_matches_reference(build, portable, torch.randn(2, 8, frames, 4, 3))
+
+
+@pytest.mark.parametrize("clips", [1, 2])
+def test_choosing_by_size_compiles_without_graph_breaks(portable, clips):
+    def build(layers):
+        convolutions = layers.FPSL(1, 16, 0), layers.FPSL(16, 16, 1, shared=True), layers.FPSL(16, 16, 1)
+        return layers.Stack(*convolutions, layers.FrameMax())
+
+    (ours, exact), x = twins(build, portable), torch.randn(clips, 1, 7, 16, 44)
+    torch.compiler.reset()
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_close(results(compiled, x, input_grad=False), results(exact, x.double(), input_grad=False))
