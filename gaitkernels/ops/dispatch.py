@@ -40,6 +40,11 @@ def forced_backend() -> str | None:
     return _forced
 
 
+def is_exporting() -> bool:
+    """In torch 2.11, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
 def gpu_obstacle(device: torch.device) -> str | None:
     if device.type != "cuda":
         return f"the tensors are on {device.type}, not on an NVIDIA GPU"

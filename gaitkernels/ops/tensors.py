@@ -9,7 +9,7 @@ from torch import Tensor
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 # From this size on, malloc maps fresh pages for every tensor.
-_FRESH_PAGES_BYTES = 2**25
+FRESH_PAGES_BYTES = 2**25
 # A replayed CUDA graph copies from the same host buffers again, so they must outlive it.
 _captured_uploads: list[Tensor] = []
 
@@ -38,7 +38,7 @@ def dense(x: Tensor, channels_last: bool) -> Tensor:
 
 def empty(like: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
     layout, dtype = memory_format(len(shape), channels_last), dtype or like.dtype
-    if type(like) is Tensor and like.is_cpu and (size := math.prod(shape) * dtype.itemsize) >= _FRESH_PAGES_BYTES:
+    if type(like) is Tensor and like.is_cpu and (size := math.prod(shape) * dtype.itemsize) >= FRESH_PAGES_BYTES:
         # Faulting small pages in takes longer than most operators do, and numpy asks for huge ones.
         storage = torch.from_numpy(np.empty(size, np.uint8)).untyped_storage()
         strides = torch.empty(shape, device="meta", memory_format=layout).stride()

@@ -67,7 +67,7 @@ def test_a_direct_stacks_output_may_be_changed_in_place(portable, slope):
 @pytest.mark.parametrize("geometry", [(3, 3, 0), (5, 3, 1), (11, 11, 0)])
 @pytest.mark.parametrize("channels", [5, 65])
 def test_large_pooling_equals_pytorchs(portable, monkeypatch, channels, geometry, dtype, channels_last):
-    monkeypatch.setattr(portable_lma, "_FRESH_PAGES_BYTES", 0)
+    monkeypatch.setattr(portable_lma, "FRESH_PAGES_BYTES", 0)
     x = in_layout(torch.randint(-2, 3, (2, channels, 11, 4, 7)).to(dtype), channels_last).requires_grad_()
     window, stride, padding = geometry
     got = temporal_max(x, *geometry)

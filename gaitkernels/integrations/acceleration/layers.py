@@ -17,6 +17,7 @@ from gaitkernels.integrations.acceleration.patterns import step_for
 from gaitkernels.integrations.acceleration.steps import Step
 from gaitkernels.integrations.acceleration.symbols import Unsure
 from gaitkernels.integrations.acceleration.tracing import trace
+from gaitkernels.ops.dispatch import is_exporting
 
 _PLAN = "_gaitkernels_plan"
 
@@ -66,8 +67,7 @@ def set_plan(module: nn.Module, plan: Plan | None) -> None:
 
 def _needs_pytorch_operators() -> bool:
     """Exporters, `torch.func` and hooks on all modules have to see the layer as it is written."""
-    # In torch 2.11, is_exporting() is also true under torch.compile.
-    if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
+    if is_exporting() or torch.jit.is_tracing():
         return True
     return bool(torch._C._are_functorch_transforms_active() or _has_any_global_hook())
 

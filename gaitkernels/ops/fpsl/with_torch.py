@@ -4,12 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gaitkernels.ops.dispatch import is_exporting
 from gaitkernels.ops.fpsl.direct import direct_fpsl
 from gaitkernels.ops.fpsl.paths import compute_dtype
 from gaitkernels.ops.fpsl.portable import portable_fpsl
 from gaitkernels.ops.fpsl.winograd import F5, MIN_CHANNELS
 from gaitkernels.ops.lma import lma
-from gaitkernels.ops.tensors import _FRESH_PAGES_BYTES, cdiv, dense, is_channels_last
+from gaitkernels.ops.tensors import FRESH_PAGES_BYTES, cdiv, dense, is_channels_last
 from gaitkernels.reference.fpsl import activate, fpsl
 
 # Costs on a CPU, in the multiply-adds that take as long. They are fitted to timings of both forms on random shapes.
@@ -23,7 +24,7 @@ def _winograd_pays_on_cpu(x: Tensor, weight: Tensor, strips: int) -> bool:
     pixels, tiles = clips * height * width, cdiv(frames, F5.tile)
     # The direct form leaves out the taps before the first frame and after the last, but faults in large results.
     saved = pixels * ins * outs * F5.taps * (3 * frames - 2 - F5.planes * tiles)
-    if (outputs := pixels * frames * outs) * x.itemsize >= _FRESH_PAGES_BYTES:
+    if (outputs := pixels * frames * outs) * x.itemsize >= FRESH_PAGES_BYTES:
         saved += outputs * _PER_FRESH_VALUE
     per_value = _PER_VALUE_CHANNELS_LAST if is_channels_last(x) else _PER_VALUE
     cost = pixels * tiles * F5.tile * (ins + outs) * per_value + filters * ins * outs * _PER_CHANNEL_PAIR
@@ -47,8 +48,8 @@ def torch_fpsl(
 
     An `internal` result is one that nothing will change in place, so the backward pass may rely on it.
     """
-    # An exported graph cannot choose by size. In torch 2.11, `is_exporting()` is true under torch.compile too.
-    if not x.is_cpu or torch.compiler._is_exporting_flag:
+    # An exported graph cannot choose by size.
+    if not x.is_cpu or is_exporting():
         y = fpsl(x, weight, bias, parts=heights, negative_slope=None)
     elif compute_dtype(x, weight) in (torch.float32, torch.float64) and (
         algorithm == "winograd" or (algorithm == "auto" and _winograd_pays_on_cpu(x, weight, len(heights)))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gaitkernels.ops.registry import Operator, needs_grad
-from gaitkernels.ops.tensors import _FRESH_PAGES_BYTES, empty, is_channels_last
+from gaitkernels.ops.tensors import FRESH_PAGES_BYTES, empty, is_channels_last
 
 _SHORT_RUN = 64
 Pair = tuple[int, int]
@@ -63,7 +63,7 @@ def window_max(x: Tensor, window: int, stride: int, padding: int = 0) -> Tensor:
     stored = x.movedim(1, -1) if channels_last else x.flatten(0, 1)
     if needs_grad(x) or stride != window or padding:
         images = _as_images(stored, channels_last)
-        if x.nbytes < _FRESH_PAGES_BYTES:
+        if x.nbytes < FRESH_PAGES_BYTES:
             maxima = torch.max_pool2d(images, *settings.pooling)
         else:
             maxima = LargePool.apply(images, settings)[0]
