@@ -52,7 +52,8 @@ def card(request, kernels, monkeypatch):
     """Uses one family's tiles, in the interpreter or on a GPU that they fit."""
     if request.param == "hopper" and hardware.describe(kernels).family == "ampere":
         pytest.skip("Hopper's tiles need its shared memory")
-    monkeypatch.setattr(hardware, "describe", lambda device: hardware.Hardware(request.param, 100))
+    # With few multiprocessors, a modest input gives each program several planes, as a large one does.
+    monkeypatch.setattr(hardware, "describe", lambda device: hardware.Hardware(request.param, 4))
     return kernels
 
 

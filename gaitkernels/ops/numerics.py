@@ -41,12 +41,6 @@ def dot(a, b, total, TF32: tl.constexpr):
 
 
 @triton.jit
-def settle(total):
-    """Waits for a product. In a loop that chains products, ptxas serialises all if Triton leaves some in flight."""
-    return total if INTERPRETED else tl.inline_asm_elementwise("", "=f,0", [total], tl.float32, True, 1)
-
-
-@triton.jit
 def beats(value, best):
     """As in max_pool3d: the first of equal maxima stays, and NaN wins."""
     return (value > best) | (value != value)

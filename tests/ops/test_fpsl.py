@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,7 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gaitkernels import FPSL, functional, reference
-from gaitkernels.ops.fpsl import launch, patches, tiles
+from gaitkernels.ops.fpsl import launch, patches
 from gaitkernels.ops.fpsl.grouped import grouped_fpsl
 from tests.accuracy import (
     assert_close,
@@ -55,10 +53,10 @@ def test_accuracy(device, dtype, channels_last, algorithm):
 
 @pytest.mark.parametrize(("ins", "outs"), [(1, 32), (32, 32), (32, 64), (64, 128), (128, 128), (40, 136)])
 def test_a_cards_own_tiles(card, ins, outs):
-    x = in_layout(torch.randn(1, ins, 6, 3, 3), ins != 40)
-    assert_accurate(
-        winograd(ins, outs, parts=[1, 2] if outs < 128 else 1, algorithm="auto"), card, x, torch.float16, 10
-    )
+    clips, third, width = (4, 5, 44) if card.type == "cuda" else (1, 1, 3)
+    x = in_layout(torch.randn(clips, ins, 6, 3 * third, width), ins != 40)
+    parts = [third, 2 * third] if outs < 128 else 1
+    assert_accurate(winograd(ins, outs, parts=parts, algorithm="auto"), card, x, torch.float16, 10)
 
 
 def test_many_blocks_and_splits(kernels, monkeypatch):
@@ -70,26 +68,6 @@ def test_many_blocks_and_splits(kernels, monkeypatch):
         lambda device, real=launch.hardware.describe: real(device)._replace(multiprocessors=100),
     )
     assert_matches_reference(winograd(8, 8, parts=[30, 10], negative_slope=None), kernels, torch.randn(1, 8, 6, 40, 50))
-
-
-@settings(max_examples=5)
-@given(
-    runs=st.tuples(*[st.sampled_from([1, 2, 4])] * 2),
-    heights=st.lists(st.integers(1, 6), min_size=1, max_size=3),
-    shared=st.booleans(),
-    input_grad=st.booleans(),
-)
-@example((4, 4), [5, 2, 4], True, True)
-@example((4, 2), [3, 6], False, False)
-def test_runs_of_pixels_stop_at_strips_and_background(kernels, runs, heights, shared, input_grad):
-    def build(layers):
-        return layers.Stack(*[winograd(8, 8, parts=heights, shared=shared)(layers) for _ in range(2)])
-
-    forward = tiles.ConvolveTile(64, 16, 32, warps=4, stages=2, run=runs[0])
-    backward = tiles.WeightGradTile(32, 16, 16, 16, 1, warps=4, stages=2, run=runs[1])
-    torch.manual_seed(0)
-    with patch.multiple(tiles, convolve_tile=lambda *_: forward, weight_grad_tile=lambda *_: backward):
-        assert_matches_reference(build, kernels, sparse_features(1, 8, 2, sum(heights), 8), input_grad=input_grad)
 
 
 def test_many_patches(portable, monkeypatch):

@@ -99,13 +99,9 @@ def test_padding_may_hold_anything(device):
 
 def test_background_is_left_out_of_the_table(kernels, monkeypatch):
     listed, convolve = [], launch.convolve
-
-    def convolve_and_count(x, filters, y, table, *args):
-        convolve(x, filters, y, table, *args)
-        entries = table.entries[: table.segments[0, 1]].tolist()
-        listed.append(sum(((entry & 0xFFFFFFFF) // launch.table_kernels.LIVE.value).bit_count() for entry in entries))
-
-    monkeypatch.setattr(launch, "convolve", convolve_and_count)
+    monkeypatch.setattr(
+        launch, "convolve", lambda *args: listed.append(int(args[3].segments[:, 1].sum())) or convolve(*args)
+    )
     x = torch.zeros(1, 8, 15, 9, 9, device=kernels)
     x[:, :, 2, 4, 4] = 1
     Stack(*[FPSL(8, 8, 0) for _ in range(3)]).to(kernels)(x)

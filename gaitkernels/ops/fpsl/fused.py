@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gaitkernels.ops.fpsl.layer import Clips, Layer, Table
+from gaitkernels.ops.fpsl.shapes import Strips
 from gaitkernels.ops.fpsl.winograd import FORMS
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent, empty, is_channels_last, present
@@ -90,6 +91,14 @@ class ToPlanesBackward(Operator, name="frames_to_planes_backward"):
         launch.frames_to_planes_backward(d_planes, outputs[0], settings.clips, FORMS[settings.tile])
 
 
+def _empty_table(occupancy: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    return occupancy.new_empty(occupancy.numel(), dtype=torch.int64), occupancy.new_empty(groups, 2, dtype=torch.int32)
+
+
+def _table(entries: Tensor, segments: Tensor, planes: Tensor, layer: Layer) -> Table:
+    return Table(entries, segments, Strips(tuple(layer.heights), segments.size(0), planes.size(3)))
+
+
 class Convolve(Operator, name="convolve_planes"):
     """`bias` is `[H, Co]`, a row for each row of the image."""
 
@@ -109,7 +118,7 @@ class Convolve(Operator, name="convolve_planes"):
         steps = 0 if not settings.keeps_codes else clips.count if settings.collapse else clips.slabs(end.step)
         codes = x.new_empty(steps, height, width, channels, dtype=end.code_dtype)
         reach = torch.empty_like(occupancy, dtype=torch.int8)
-        return out, next_occupancy, codes, reach, *Table.empty(occupancy, weight.size(0), settings.heights)[:2]
+        return out, next_occupancy, codes, reach, *_empty_table(occupancy, weight.size(0))
 
     @staticmethod
     def compute(
@@ -118,10 +127,11 @@ class Convolve(Operator, name="convolve_planes"):
         from gaitkernels.ops.fpsl import launch
 
         out, next_occupancy, codes, reach, entries, segments = outputs
+        form = FORMS[settings.tile]
+        table = _table(entries, segments, x, settings)
+        launch.fill_table(table, occupancy, form, reach)
         y = _empty_planes(x, settings.tile, occupancy.shape, weight.size(1))
-        launch.convolve(
-            x, weight, y, Table(entries, segments, occupancy, settings.heights), FORMS[settings.tile], reach
-        )
+        launch.convolve(x, weight, y, table, form)
         if settings.lengths is not None and not settings.next_tile and not settings.collapse:
             out.zero_()
         launch.finish(y, reach, bias, out, present(next_occupancy), present(codes), settings)
@@ -139,9 +149,7 @@ class Convolve(Operator, name="convolve_planes"):
         occupancy, weight, bias, codes, reach, entries, segments = kept[1:]
         dy, d_bias = FinishBackward.apply(grad, twin_grad, reach, codes, bias, settings)
         # Popping the input frees it before its gradient, which is as large, is allocated.
-        d_weight = (
-            WeightGrad.apply(kept.pop(0), dy, weight, entries, segments, occupancy, settings)[0] if needed[2] else None
-        )
+        d_weight = WeightGrad.apply(kept.pop(0), dy, weight, entries, segments, settings)[0] if needed[2] else None
         dx = InputGrad.apply(dy, occupancy, weight, settings)[0] if needed[0] else None
         return dx, None, d_weight, d_bias if settings.bias_grad else None
 
@@ -178,7 +186,7 @@ class FinishBackward(Operator, name="finish_planes_backward"):
 class WeightGrad(Operator, name="convolve_weights_backward"):
     @staticmethod
     def allocate(
-        x: Tensor, dy: Tensor, weight: Tensor, entries: Tensor, segments: Tensor, occupancy: Tensor, settings: Layer
+        x: Tensor, dy: Tensor, weight: Tensor, entries: Tensor, segments: Tensor, settings: Layer
     ) -> tuple[Tensor, ...]:
         return (weight.new_empty(weight.shape),)
 
@@ -190,14 +198,11 @@ class WeightGrad(Operator, name="convolve_weights_backward"):
         weight: Tensor,
         entries: Tensor,
         segments: Tensor,
-        occupancy: Tensor,
         settings: Layer,
     ) -> None:
         from gaitkernels.ops.fpsl import launch
 
-        launch.weight_grad(
-            x, dy, outputs[0], Table(entries, segments, occupancy, settings.heights), FORMS[settings.tile]
-        )
+        launch.weight_grad(x, dy, outputs[0], _table(entries, segments, x, settings), FORMS[settings.tile])
 
 
 class InputGrad(Operator, name="convolve_planes_backward"):
@@ -209,8 +214,9 @@ class InputGrad(Operator, name="convolve_planes_backward"):
     def compute(outputs: Sequence[Tensor], dy: Tensor, occupancy: Tensor, weight: Tensor, settings: Layer) -> None:
         from gaitkernels.ops.fpsl import launch
 
-        table = Table.empty(occupancy, weight.size(0), settings.heights)
-        launch.convolve(dy, weight, outputs[0], table, FORMS[settings.tile], None, settings.dense_grad)
+        table, form = _table(*_empty_table(occupancy, weight.size(0)), dy, settings), FORMS[settings.tile]
+        launch.fill_table(table, occupancy, form, None, settings.dense_grad)
+        launch.convolve(dy, weight, outputs[0], table, form, transpose=True)
 
 
 def to_planes(x: Tensor, tile: int, lengths: list[int] | None = None) -> Planes:

@@ -15,7 +15,7 @@ from gaitkernels.ops.fpsl.kernels import planes as planes_kernels
 from gaitkernels.ops.fpsl.kernels import table as table_kernels
 from gaitkernels.ops.fpsl.kernels import weights as weights_kernels
 from gaitkernels.ops.fpsl.layer import Clips, Layer, Table
-from gaitkernels.ops.fpsl.shapes import Convolution, Strips
+from gaitkernels.ops.fpsl.shapes import Convolution
 from gaitkernels.ops.fpsl.winograd import Form
 from gaitkernels.ops.tensors import cdiv, dense, is_channels_last
 
@@ -53,62 +53,46 @@ def frames_to_planes_backward(d_planes: Tensor, dx: Tensor, clips: Clips, form: 
     planes_kernels.frames_to_planes_backward[grid](d_planes.contiguous(), dx, **arguments)
 
 
-def _fill_table(
-    table: Table,
-    strips: Strips,
-    form: Form,
-    reach: Tensor | None = None,
-    backward: bool = False,
-    dense_grad: bool = False,
-) -> None:
-    occupancy, slabs, block = table.occupancy, table.occupancy.size(0), tiles.table_block(_family(table.occupancy))
-    max_chunks, shape = table_kernels.MAX_CHUNKS.value, constants(strips)
+def fill_table(table: Table, occupancy: Tensor, form: Form, reach: Tensor | None, dense_grad: bool = False) -> None:
+    """The forward pass's table and `reach`, or with no `reach` the input gradient's table."""
+    strips, slabs, block = table.strips, occupancy.size(0), tiles.table_block(_family(occupancy))
+    max_chunks = table_kernels.MAX_CHUNKS.value
     grid = (min(cdiv(slabs * strips.largest_group, block), max_chunks), strips.groups)
-    bits = torch.empty_like(occupancy, dtype=torch.int32)
-    counts = bits.new_empty(strips.groups, max_chunks)
+    taps = torch.empty_like(occupancy, dtype=torch.int32)
+    counts = taps.new_empty(strips.groups, max_chunks)
     table_kernels.survey[grid](
-        occupancy, reach, bits, counts, slabs, shape, constants(form), backward, dense_grad, block
+        occupancy, reach, taps, counts, slabs, constants(strips), constants(form), DENSE=dense_grad, BLOCK=block
     )
-    table_kernels.compact[grid](bits, counts, table.entries, table.segments, slabs, shape, block)
+    table_kernels.compact[grid](taps, counts, table.entries, table.segments, slabs, constants(strips), BLOCK=block)
 
 
 def _convolution(x: Tensor, y: Tensor, form: Form) -> Convolution:
     return Convolution(form, x.size(4), y.size(4), x.size(3), x.size(2) * x.size(3), uses_tf32(x))
 
 
-def convolve(
-    x: Tensor, filters: Tensor, y: Tensor, table: Table, form: Form, reach: Tensor | None, dense_grad: bool = False
-) -> None:
-    """Fills `table`, `reach` and `y`. With no `reach`, this is the input gradient."""
-    conv, device, slabs, backward = _convolution(x, y, form), hardware.describe(x.device), x.size(1), reach is None
-    tile = tiles.convolve_tile(device.family, conv, x.dtype)
-    strips = table.strips(tile.run)
-    _fill_table(table, strips, form, reach, backward, dense_grad)
-    matrices = x.new_empty(strips.groups, conv.outs, form.planes, form.taps, conv.ins)
-    pairs, block = strips.groups * conv.outs * conv.ins, tiles.weights_block(device.family)
+def convolve(x: Tensor, filters: Tensor, y: Tensor, table: Table, form: Form, transpose: bool = False) -> None:
+    conv, device, slabs, groups = _convolution(x, y, form), hardware.describe(x.device), x.size(1), table.strips.groups
+    matrices = x.new_empty(groups, conv.outs, form.planes, form.taps, conv.ins)
+    pairs, block = groups * conv.outs * conv.ins, tiles.weights_block(device.family)
     weights_kernels.transform_weights[(cdiv(pairs, block),)](
-        filters.contiguous(), matrices, pairs, constants(form), conv.ins, conv.outs, backward, conv.tf32, block
+        filters.contiguous(), matrices, pairs, constants(form), conv.ins, conv.outs, transpose, conv.tf32, block
     )
-    blocks = cdiv(slabs * strips.largest_group, tile.rows) * cdiv(conv.outs, tile.outs)
+    tile = tiles.convolve_tile(device.family, conv, x.dtype)
+    blocks = cdiv(slabs * table.strips.largest_group, tile.rows) * cdiv(conv.outs, tile.outs)
     # A small input would leave most of the device idle unless each plane had programs of its own.
-    planes = max(min(tile.planes, blocks * strips.groups // device.multiprocessors), 1)
-    convolve_kernels.convolve[blocks, strips.groups, cdiv(form.planes, planes)](
+    planes = max(min(tile.planes, blocks * groups // device.multiprocessors), 1)
+    convolve_kernels.convolve[blocks, groups, cdiv(form.planes, planes)](
         x, matrices, y, table.entries, table.segments, slabs, planes, constants(conv), constants(tile),
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
 
 
 def weight_grad(x: Tensor, dy: Tensor, d_filters: Tensor, table: Table, form: Form) -> None:
-    """`table` is the one that `convolve` filled."""
-    conv, device, slabs = _convolution(x, dy, form), hardware.describe(x.device), x.size(1)
+    conv, device, slabs, groups = _convolution(x, dy, form), hardware.describe(x.device), x.size(1), table.strips.groups
     tile = tiles.weight_grad_tile(device.family, conv, x.dtype)
-    strips, groups = table.strips(tile.run), table.segments.size(0)
-    if tile.run != tiles.convolve_tile(device.family, conv, x.dtype).run:
-        table = Table.empty(table.occupancy, groups, table.heights)
-        _fill_table(table, strips, form)
-    blocks = cdiv(form.taps // tile.slides * conv.ins, tile.narrow + tile.wide) * cdiv(conv.outs, tile.outs)
+    blocks = cdiv(form.taps * conv.ins, tile.narrow + tile.wide) * cdiv(conv.outs, tile.outs)
     to_fill_device = tile.programs_per_multiprocessor * device.multiprocessors // (blocks * groups * form.planes)
-    splits = max(1, min(to_fill_device, slabs * strips.largest_group * tile.run // _MIN_ROWS_PER_SPLIT))
+    splits = max(1, min(to_fill_device, slabs * table.strips.largest_group // _MIN_ROWS_PER_SPLIT))
     partial_sums = x.new_empty(splits, groups, conv.outs, form.planes, form.taps, conv.ins, dtype=torch.float32)
     convolve_kernels.weight_grad[blocks * splits, groups, form.planes](
         x, dy, partial_sums, table.entries, table.segments, slabs, splits, constants(conv), constants(tile),

@@ -48,16 +48,7 @@ class Table(NamedTuple):
 
     entries: Tensor
     segments: Tensor
-    occupancy: Tensor
-    heights: list[int]
-
-    @classmethod
-    def empty(cls, occupancy: Tensor, groups: int, heights: list[int]) -> "Table":
-        entries = occupancy.new_empty(occupancy.numel(), dtype=torch.int64)
-        return cls(entries, occupancy.new_empty(groups, 2, dtype=torch.int32), occupancy, heights)
-
-    def strips(self, run: int) -> Strips:
-        return Strips(tuple(self.heights), self.segments.size(0), self.occupancy.size(2), run)
+    strips: Strips
 
 
 class Layer(NamedTuple):

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 import torch
 
 from gaitkernels.ops.fpsl.winograd import Form
-from gaitkernels.ops.tensors import cdiv
 
 
 @dataclass(frozen=True)
 class Strips:
-    """An image's strips. `groups` is their count, or 1 if they share weights. A table lists `run` rows as one."""
+    """An image's strips. `groups` is their count, or 1 if they share weights."""
 
     heights: tuple[int, ...]
     groups: int
     width: int
-    run: int
 
     @property
     def count(self) -> int:
@@ -27,9 +25,7 @@ class Strips:
 
     @property
     def largest_group(self) -> int:
-        """Its number of runs in one image."""
-        rows = [cdiv(height, self.run) for height in self.heights]
-        return (max(rows) if self.groups > 1 else sum(rows)) * self.width
+        return (max(self.heights) if self.groups > 1 else self.height) * self.width
 
 
 @dataclass(frozen=True)

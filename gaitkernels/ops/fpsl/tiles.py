@@ -1,8 +1,7 @@
 """Launch settings for FPSL's kernels, by device family and channel counts. Nothing is tuned at run time."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeVar
 
 import torch
 
@@ -11,37 +10,25 @@ from gaitkernels.ops.tensors import power_of_two
 
 
 @dataclass(frozen=True)
-class _ProductTile:
-    """`rows` of the table's entries, each a run of `run` pixels, by `outs` channels: see `kernels/convolve.py`."""
-
+class ConvolveTile:
     rows: int
     outs: int
-    _: KW_ONLY
+    depth: int
     warps: int
     stages: int
-    run: int = 1
     swap: bool = False
-
-    @property
-    def slides(self) -> int:
-        """The vertical taps that get a product each, instead of columns in one."""
-        return 3 if self.run > 1 else 1
-
-
-@dataclass(frozen=True)
-class ConvolveTile(_ProductTile):
-    """With 6 `planes` of 7 to a program, the seventh's short programs come last and even out the multiprocessors."""
-
-    depth: int
     planes: int = 7
 
 
 @dataclass(frozen=True)
-class WeightGradTile(_ProductTile):
+class WeightGradTile:
+    rows: int
+    outs: int
     narrow: int
     wide: int
+    warps: int
+    stages: int
     programs_per_multiprocessor: int
-    ahead: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,9 +42,8 @@ class Block:
     channels_last: bool
 
 
-_PAIRS = [(ins, outs) for ins in (32, 64, 128) for outs in (32, 64, 128)]
-# Keys are (in, out) channels, rounded up to 32, 64 or 128. The direct form cannot use runs.
-CONVOLVE: dict[str, dict[tuple[int, int], ConvolveTile]] = {
+# Keys are (in, out) channels, rounded up to 32, 64 or 128. Sizes are for 2-byte elements.
+_CONVOLVE = {
     "hopper": {
         (32, 32): ConvolveTile(256, 32, 32, warps=4, stages=4),
         (32, 64): ConvolveTile(256, 64, 32, warps=4, stages=4, swap=True),
@@ -74,11 +60,9 @@ CONVOLVE: dict[str, dict[tuple[int, int], ConvolveTile]] = {
         for ins in (32, 64, 128)
         for outs in (32, 64, 128)
     },
-    "hopper tf32": dict.fromkeys(_PAIRS, ConvolveTile(128, 128, 32, warps=4, stages=3, planes=1)),
-    "ampere tf32": dict.fromkeys(_PAIRS, ConvolveTile(128, 128, 32, warps=8, stages=3, planes=1)),
 }
 # The table's entries are loaded inside the loop, which halves the depth of the pipeline: hence the many stages.
-WEIGHT_GRAD: dict[str, dict[tuple[int, int], WeightGradTile]] = {
+_WEIGHT_GRAD = {
     "hopper": {
         (32, 32): WeightGradTile(32, 32, 32, 256, warps=4, stages=5, programs_per_multiprocessor=6),
         (32, 64): WeightGradTile(32, 64, 32, 256, warps=4, stages=5, programs_per_multiprocessor=6),
@@ -94,21 +78,6 @@ WEIGHT_GRAD: dict[str, dict[tuple[int, int], WeightGradTile]] = {
         (128, 128): WeightGradTile(32, 128, 128, 0, warps=4, stages=7, programs_per_multiprocessor=8),
     },
 }
-for _family in ("hopper", "ampere"):
-    WEIGHT_GRAD[f"{_family} tf32"] = {
-        key: replace(tile, rows=tile.rows // 2) for key, tile in WEIGHT_GRAD[_family].items()
-    }
-# TUNED
-
-_Tile = TypeVar("_Tile", bound=_ProductTile)
-
-
-def _look_up(
-    tables: dict[str, dict[tuple[int, int], _Tile]], family: str, conv: Convolution, ins: int, outs: int
-) -> _Tile:
-    name = f"{family} tf32" if conv.tf32 else family
-    with_runs = tables.get(f"{name} runs", {}) if conv.form.taps == 9 else {}
-    return with_runs.get((ins, outs)) or tables[name][ins, outs]
 
 
 def _rounded(channels: int) -> int:
@@ -129,9 +98,11 @@ def convolve_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Convolv
     elif conv.ins % 8:
         # Loads are narrow, so a large tile's addresses would not fit in registers.
         tile = ConvolveTile(64, 64, 32, warps=4, stages=2, planes=1)
+    elif conv.tf32:
+        tile = ConvolveTile(128, 128, 32, warps=4 if family == "hopper" else 8, stages=3, planes=1)
     else:
-        tile = _look_up(CONVOLVE, family, conv, _rounded(conv.ins), _rounded(conv.outs))
-    outs, depth = _fitted(tile.outs, conv.outs), _fitted(tile.depth, conv.form.taps // tile.slides * conv.ins)
+        tile = _CONVOLVE[family][_rounded(conv.ins), _rounded(conv.outs)]
+    outs, depth = _fitted(tile.outs, conv.outs), _fitted(tile.depth, conv.form.taps * conv.ins)
     return replace(tile, outs=outs, depth=depth, planes=min(tile.planes, conv.form.planes))
 
 
@@ -143,8 +114,9 @@ def weight_grad_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Weig
         tile = WeightGradTile(128 // dtype.itemsize, 64, 64, 0, warps=4, stages=3, programs_per_multiprocessor=16)
     else:
         outs = _rounded(conv.outs)
-        tile = _look_up(WEIGHT_GRAD, family, conv, min(max(_rounded(conv.ins), outs // 2), outs), outs)
-    depth = conv.form.taps // tile.slides * conv.ins
+        tile = _WEIGHT_GRAD[family][min(max(_rounded(conv.ins), outs // 2), outs), outs]
+        tile = replace(tile, rows=tile.rows * 2 // dtype.itemsize)
+    depth = conv.form.taps * conv.ins
     wide = _fitted(tile.wide, depth - tile.narrow) if tile.wide and depth > tile.narrow else 0
     return replace(tile, outs=_fitted(tile.outs, conv.outs), narrow=_fitted(tile.narrow, depth), wide=wide)
 
