@@ -8,7 +8,6 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from gaitkernels.ops import hardware
 from gaitkernels.ops.constants import constants
 from gaitkernels.ops.tensors import dense, is_channels_last, power_of_two, present
 from gaitkernels.ops.wgem import MAX_CHANNELS, kernels
@@ -31,19 +30,19 @@ class Row:
 
 
 @cache
-def _row(family: str, channels: int, height: int, width: int, channels_last: bool, half: bool) -> Row:
+def _row(channels: int, height: int, width: int, channels_last: bool, half: bool) -> Row:
     """Few columns at a time, so that 44 wastes 4 and not 20. Channels-last, up to 1,024 channels take one warp."""
     padded = power_of_two(channels)
     # A contiguous tensor needs 16 columns to fill a memory sector, and each thread holds more channels' statistics.
     values_per_warp, least_columns = (1024, 1) if channels_last else (512, min(16, MAX_CHANNELS // padded))
-    columns = min(64 if family == "interpreter" else max(values_per_warp // padded, least_columns), power_of_two(width))
+    columns = min(max(values_per_warp // padded, least_columns), power_of_two(width))
     return Row(
         channels, height, width, channels_last, half, padded, columns, max(columns * padded // values_per_warp, 1)
     )
 
 
 def _describe(x: Tensor) -> Row:
-    return _row(hardware.describe(x.device).family, *x.shape[1:], is_channels_last(x), x.dtype != torch.float32)
+    return _row(*x.shape[1:], is_channels_last(x), x.dtype != torch.float32)
 
 
 def forward(x: Tensor, weight: Tensor | None, p: Tensor, eps: float, y: Tensor, statistics: Sequence[Tensor]) -> None:
