@@ -13,6 +13,7 @@ from tests.accuracy import (
     assert_within,
     dtypes,
     errors,
+    errors,
     in_layout,
     layouts,
     results,
@@ -37,9 +38,13 @@ def assert_accurate(build, device, x, dtype, factor):
     assert (truth[positive != (truth > 0)].abs() <= 10 * torch.finfo(dtype).eps * truth.abs().max()).all()
     routed = torch.where(positive, grad.double(), grad.double() * 0.01)
     exact.negative_slope = pytorch.negative_slope = None
-    assert_within(
-        factor, got[1:], results(pytorch, x.to(device), grad=routed)[1:], results(exact, x.double(), grad=routed)[1:]
-    )
+    theirs, truths = results(pytorch, x.to(device), grad=routed), results(exact, x.double(), grad=routed)
+    if device.type == "cpu" and dtype == torch.float32:
+        # oneDNN sums a weight gradient in an order that depends on the CPU, and its error varies fourfold with that.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            native = results(pytorch, x, grad=routed)[2]
+        theirs[2] = max(theirs[2], native, key=lambda gradient: errors(gradient, truths[2]))
+    assert_within(factor, got[1:], theirs[1:], truths[1:])
 
 
 @dtypes
