@@ -57,7 +57,10 @@ def test_accuracy(device, dtype, channels_last, algorithm):
 
 
 @pytest.mark.parametrize(("ins", "outs"), [(1, 32), (32, 32), (32, 64), (64, 128), (128, 128), (40, 136)])
-def test_a_cards_own_tiles(card, ins, outs):
+def test_a_cards_own_tiles(card, monkeypatch, ins, outs):
+    if card.type == "cpu" and outs >= 128:
+        # The narrow layers test the card's block of weights, whose many programs are slow to interpret.
+        monkeypatch.setattr(launch.tiles, "weights_block", lambda family: 4096)
     clips, third, width = (4, 5, 44) if card.type == "cuda" else (1, 1, 3)
     x = in_layout(torch.randn(clips, ins, 6, 3 * third, width), ins != 40)
     parts = [third, 2 * third] if outs < 128 else 1

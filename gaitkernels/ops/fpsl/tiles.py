@@ -92,7 +92,7 @@ def _fitted(block: int, size: int) -> int:
 @cache
 def convolve_tile(family: str, conv: Convolution, dtype: torch.dtype) -> ConvolveTile:
     if family == "interpreter":
-        tile = ConvolveTile(1024, 256, 512, warps=4, stages=1)
+        tile = ConvolveTile(256, 256, 512, warps=4, stages=1)
     elif dtype == torch.float32 and not conv.tf32:
         tile = ConvolveTile(64, 64, 16, warps=4, stages=3, planes=1)
     elif conv.ins % 8:
@@ -109,7 +109,7 @@ def convolve_tile(family: str, conv: Convolution, dtype: torch.dtype) -> Convolv
 @cache
 def weight_grad_tile(family: str, conv: Convolution, dtype: torch.dtype) -> WeightGradTile:
     if family == "interpreter":
-        tile = WeightGradTile(1024, 256, 256, 512, warps=4, stages=1, programs_per_multiprocessor=2)
+        tile = WeightGradTile(256, 256, 256, 512, warps=4, stages=1, programs_per_multiprocessor=2)
     elif (dtype == torch.float32 and not conv.tf32) or conv.ins % 8:
         tile = WeightGradTile(128 // dtype.itemsize, 64, 64, 0, warps=4, stages=3, programs_per_multiprocessor=16)
     else:
