@@ -11,6 +11,7 @@ from gaitkernels.reference.checks import check_choice
 
 BACKENDS = ("triton", "torch")
 KERNEL_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_TINY_VALUES = 2**15
 HAS_TRITON = find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "y", "yes", "on", "true")
 
@@ -38,6 +39,11 @@ def backend(name: str | None) -> Iterator[None]:
 
 def forced_backend() -> str | None:
     return _forced
+
+
+def is_tiny(x: torch.Tensor) -> bool:
+    """Whether the reference would finish while a CPU path was still setting up."""
+    return _forced is None and not torch.compiler.is_compiling() and x.numel() < _TINY_VALUES
 
 
 def is_exporting() -> bool:

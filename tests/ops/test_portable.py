@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gaitkernels
-from gaitkernels import functional, reference
+from gaitkernels import LMA, FrameMax, backend, functional, reference
 from gaitkernels.ops.fpsl.with_torch import _winograd_pays_on_cpu
 from gaitkernels.ops.gei import portable as portable_gei
 from gaitkernels.ops.lma import portable as portable_lma
@@ -125,3 +125,14 @@ def test_choosing_by_size_compiles_without_graph_breaks(portable, clips):
     torch.compiler.reset()
     compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_close(results(compiled, x, input_grad=False), results(exact, x.double(), input_grad=False))
+
+
+@layouts
+@pytest.mark.parametrize("width", [3, 300])
+def test_pooling_is_the_same_on_either_side_of_the_size_that_picks_its_path(strict, width, channels_last):
+    x = in_layout(torch.randint(3, (1, 4, 6, 32, width)).float().log(), channels_last)
+    for layer in (LMA(), FrameMax()):
+        with backend("torch"):
+            expected = results(layer, x)
+        assert all(map(torch.equal, results(layer, x), expected))
+    assert_matches_reference(lambda layers: layers.WGeM(4), "cpu", torch.randn_like(x[:, :, 0]))

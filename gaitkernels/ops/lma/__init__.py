@@ -90,7 +90,8 @@ def temporal_max(x: Tensor, window: int, stride: int, padding: int) -> Tensor:
     """`max_pool3d` along the time axis of `[N, C, D, H, W]`, such as HSTL's windows of 5 at every third frame."""
     if (y := _by_kernels("LMA", x, window, stride, padding, None)) is not None:
         return y
-    if _suits_cpu_path(x):
+    # On a CPU, channels-last max_pool3d misplaces the gradient of a window of -inf.
+    if _suits_cpu_path(x) and (is_channels_last(x) or not dispatch.is_tiny(x)):
         return portable.window_max(x, window, stride, padding)
     if stride == window and padding == 0:
         return reference.lma(x, window)
@@ -110,6 +111,6 @@ def frame_max(x: Tensor, lengths: Lengths = None) -> Tensor:
     lengths = clip_lengths(lengths, x.size(0), x.size(2))
     if (y := _by_kernels("frame_max", x, 0, 0, 0, lengths)) is not None:
         return y.squeeze(2)
-    if lengths is None and _suits_cpu_path(x):
+    if lengths is None and _suits_cpu_path(x) and not dispatch.is_tiny(x):
         return portable.window_max(x, x.size(2), x.size(2)).squeeze(2)
     return reference.frame_max(x, lengths)

@@ -99,7 +99,8 @@ def wgem(x: Tensor, weight: Tensor | None, p: Tensor | float = 6.5, eps: float =
     if x.size(1) > MAX_CHANNELS:
         obstacle = f"the kernels take at most {MAX_CHANNELS} channels"
     kernels = dispatch.use_kernels("WGeM", obstacle, faster=x.is_cuda)
-    if x.numel() == 0 or not (kernels or (x.is_cpu and x.dtype in dispatch.KERNEL_DTYPES)):
+    suits_cpu_path = x.is_cpu and x.dtype in dispatch.KERNEL_DTYPES and not dispatch.is_tiny(x)
+    if x.numel() == 0 or not (kernels or suits_cpu_path):
         return reference.wgem(x, weight, p, eps)
     settings = Settings(float(eps), needs_grad(x, weight, p), needs_grad(x), kernels)
     return PowerMean.apply(
