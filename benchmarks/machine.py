@@ -76,9 +76,8 @@ def ceilings():
 
 
 def describe():
-    name = (
-        torch.cuda.get_device_name() if ON_GPU else f"{get_cpu_info()['brand_raw']}, {torch.get_num_threads()} threads"
-    )
+    cpu = f"{get_cpu_info()['brand_raw']}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+    name = torch.cuda.get_device_name() if ON_GPU else cpu
     versions = {"gaitkernels": gaitkernels.__version__, "python": platform.python_version(), "torch": torch.__version__}
     if ON_GPU:
         versions |= {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}

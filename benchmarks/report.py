@@ -1,4 +1,4 @@
-"""Put saved results into the docs: `python -m benchmarks.report RESULTS.json ...`. A GPU's also make the chart."""
+"""Put saved results into the docs: `python -m benchmarks.report RESULTS.json ...`."""
 
 import argparse
 import json
@@ -108,7 +108,7 @@ def main():
     marked = f"<!-- {kind} results -->\n{table(results)}\n<!-- end -->"
     page.write_text(re.sub(f"(?s)<!-- {kind} results -->.*?<!-- end -->", lambda _: marked, page.read_text()))
     (DOCS / f"results-{kind}.json").write_text(json.dumps(results).replace('{"case"', '\n{"case"') + "\n")
-    if kind == "gpu":
+    if kind == "gpu" or not (DOCS / "results-gpu.json").exists():
         chart(results, DOCS / "speed-up.png")
 
 

@@ -13,7 +13,6 @@ from tests.accuracy import (
     assert_within,
     dtypes,
     errors,
-    errors,
     in_layout,
     layouts,
     results,
