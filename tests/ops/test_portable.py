@@ -64,7 +64,7 @@ def test_a_direct_stacks_output_may_be_changed_in_place(portable, slope):
 
 @layouts
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("geometry", [(3, 3, 0), (5, 3, 1), (11, 11, 0)])
+@pytest.mark.parametrize("geometry", [(3, 3, 0), (5, 3, 1), (11, 11, 0), (1, 1, 0)])
 @pytest.mark.parametrize("channels", [5, 65])
 def test_large_pooling_equals_pytorchs(portable, monkeypatch, channels, geometry, dtype, channels_last):
     monkeypatch.setattr(portable_lma, "FRESH_PAGES_BYTES", 0)

@@ -62,7 +62,9 @@ def window_max(x: Tensor, window: int, stride: int, padding: int = 0) -> Tensor:
     channels_last, settings = is_channels_last(x), Settings(window, stride, padding)
     stored = x.movedim(1, -1) if channels_last else x.flatten(0, 1)
     if needs_grad(x) or stride != window or padding:
-        images = _as_images(stored, channels_last)
+        # The backward pass has a thread for each image at most, so whole windows become images of their own.
+        in_windows = channels_last and stride == window and not padding and x.size(2) % window == 0
+        images = _as_images(stored.reshape(-1, window, *stored.shape[2:]) if in_windows else stored, channels_last)
         if x.nbytes < FRESH_PAGES_BYTES:
             maxima = torch.max_pool2d(images, *settings.pooling)
         else:
