@@ -12,12 +12,12 @@ from gaitkernels.ops.dispatch import HAS_TRITON
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 120: 99}
 MAX_SPILLED_BYTES = 64
 # The same tiles and instructions, and at least as much shared memory.
-LIKE_SM_86 = [pytest.param(architecture, marks=pytest.mark.slow) for architecture in (80, 89)]
+LIKE_SM_86 = [pytest.param(architecture, marks=pytest.mark.slow) for architecture in (80, 89, 120)]
 
 
 @pytest.mark.ahead_of_time
 @pytest.mark.skipif(not HAS_TRITON, reason="needs Triton")
-@pytest.mark.parametrize("architecture", [86, 90, 120, *LIKE_SM_86])
+@pytest.mark.parametrize("architecture", [86, 90, *LIKE_SM_86])
 def test_every_launch_suits_the_card(architecture):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.compile.ahead_of_time", str(architecture)]

@@ -15,6 +15,9 @@ from tests.golden import recipe
 
 GOLDEN = np.load(Path(recipe.__file__).with_name("gaitfm.npz"))
 variants = pytest.mark.parametrize("variant", recipe.STAGES)
+variants_with_ou_mvlp_slow = pytest.mark.parametrize(
+    "variant", ["casia-b", pytest.param("ou-mvlp", marks=pytest.mark.slow)]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +64,7 @@ def assert_golden_step(model, variant, gradient_tolerance):
     assert_close(got, [torch.tensor(GOLDEN[key]) for key in names], gradient_tolerance)
 
 
-@pytest.mark.parametrize("variant", ["casia-b", pytest.param("ou-mvlp", marks=pytest.mark.slow)])
+@variants_with_ou_mvlp_slow
 def test_reference_is_the_authors_network(variant):
     model = authors_model(reference.GaitFM, variant).double()
     assert_golden_embeddings(model, variant)
@@ -77,7 +80,7 @@ def test_is_the_authors_network(device, variant):
     assert_golden_step(model, variant, 1e-2)
 
 
-@variants
+@variants_with_ou_mvlp_slow
 def test_kernels_give_the_authors_embedding(kernels, variant):
     assert_golden_embeddings(authors_model(GaitFM, variant).to(kernels), variant, [7])
 
@@ -191,7 +194,17 @@ def test_chunks_give_the_whole_batchs_step(device):
     assert_close(list(chunked.buffers()), list(whole.buffers()))
 
 
-@pytest.mark.parametrize("lengths", [None, [6, 2, 5, 4]], ids=["equal", "ragged"])
+@pytest.mark.parametrize(
+    ("device", "lengths"),
+    [
+        ("kernels", [6, 2, 5, 4]),
+        ("portable", None),
+        pytest.param("kernels", None, marks=pytest.mark.slow),
+        pytest.param("portable", [6, 2, 5, 4], marks=pytest.mark.slow),
+    ],
+    indirect=["device"],
+    ids=str,
+)
 def test_compiles_without_graph_breaks(device, lengths):
     (model, _), clips = small_twins(device, branches="part"), small_clips(4, 6).to(device)
     torch.compiler.reset()
