@@ -75,9 +75,13 @@ def ceilings():
     }
 
 
+def _cpu_name():
+    brand, vectors = get_cpu_info()["brand_raw"], torch.backends.cpu.get_cpu_capability()
+    return f"{brand}, {vectors}, {torch.get_num_threads()} threads"
+
+
 def describe():
-    cpu = f"{get_cpu_info()['brand_raw']}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
-    name = torch.cuda.get_device_name() if ON_GPU else cpu
+    name = torch.cuda.get_device_name() if ON_GPU else _cpu_name()
     versions = {"gaitkernels": gaitkernels.__version__, "python": platform.python_version(), "torch": torch.__version__}
     if ON_GPU:
         versions |= {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}

@@ -51,7 +51,7 @@ def test_accuracy(device, dtype, channels_last, weighted):
 
 
 @layouts
-def test_a_cards_own_tiles(kernels, channels_last):
+def test_gaitfms_row_size(kernels, channels_last):
     assert_matches_reference(pooling(True, 128), kernels, in_layout(torch.randn(1, 128, 2, 44), channels_last))
 
 
