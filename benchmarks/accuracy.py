@@ -1,6 +1,6 @@
 """What the fused backbone does to GaitFM's numbers: `python -m benchmarks.accuracy {errors,losses}`.
 
-`errors` prints each dtype's error against float64 beside PyTorch's own. Without a GPU it needs TRITON_INTERPRET=1.
+`errors` prints each dtype's error against float64 beside PyTorch's own. Without a GPU it needs `--simulate`.
 `losses` trains our model and the reference from one seed on the same batches.
 """
 
@@ -8,25 +8,16 @@ import argparse
 from contextlib import nullcontext
 
 import torch
-import torch.nn.functional as F
-from torch.overrides import TorchFunctionMode
 
 from benchmarks.machine import DEVICE, DTYPE, ON_GPU
-from gaitkernels import GaitFM, TripletLoss, backend, reference
+from benchmarks.peers import losses
+from gaitkernels import GaitFM, backend, reference
 from gaitkernels.data import sample_clips, synthetic
+from tests.accuracy import TensorCoreConvolutions
+from tests.ptxsim.cards import CARDS
+from tests.ptxsim.device import simulated_card
 
 LOSS_SCALE, CLASSES = 1024, 16
-
-
-class TensorCoreConvolutions(TorchFunctionMode):
-    """Half-precision operands and results with float32 sums, as on a GPU. A CPU's own float16 would take hours."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is not F.conv3d or not torch.is_autocast_enabled("cpu"):
-            return function(*args, **kwargs or {})
-        dtype = torch.get_autocast_dtype("cpu")
-        with torch.autocast("cpu", enabled=False):
-            return function(*(operand.to(dtype).float() for operand in args[:2]), *args[2:]).to(dtype)
 
 
 def build(kind):
@@ -47,8 +38,7 @@ def batch(walks, step, count, frames):
 def backward(model, clips, labels, dtype):
     with torch.autocast(DEVICE.type, dtype) if dtype.itemsize == 2 else nullcontext():
         embeddings, logits = model(clips)
-    targets = labels[:, None].expand(-1, logits.size(2))
-    loss = TripletLoss()(embeddings, labels) + F.cross_entropy(logits.to(model.norm.weight.dtype), targets)
+    loss = losses(embeddings, logits, labels)
     model.zero_grad()
     (LOSS_SCALE * loss).backward()
     return loss.item(), [embeddings.detach(), *(weight.grad for weight in model.backbone.parameters())]
@@ -68,18 +58,19 @@ def print_errors(clips, labels):
 def print_losses(batches, learning_rate):
     print("Mean loss over each quarter of the steps")
     for name, kind in (("PyTorch", reference.GaitFM), ("ours", GaitFM)):
-        model, losses = build(kind), []
+        model, curve = build(kind), []
         optimizer = torch.optim.Adam(model.parameters(), learning_rate)
         for clips, labels in batches:
-            losses.append(backward(model, clips, labels, DTYPE)[0])
+            curve.append(backward(model, clips, labels, DTYPE)[0])
             optimizer.step()
-        print(f"{name:9}" + "  ".join(f"{quarter.mean():.4f}" for quarter in torch.tensor(losses).chunk(4)), flush=True)
+        print(f"{name:9}" + "  ".join(f"{quarter.mean():.4f}" for quarter in torch.tensor(curve).chunk(4)), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["errors", "losses"])
     parser.add_argument("--silhouettes", metavar="DIR", help="use real frames instead of synthetic walkers")
+    parser.add_argument("--simulate", type=int, choices=list(CARDS), help="run this card's compiled kernels on the CPU")
     parser.add_argument("--clips", type=int, default=32 if ON_GPU else 4)
     parser.add_argument("--frames", type=int, default=30 if ON_GPU else 15)
     parser.add_argument("--steps", type=int, default=400 if ON_GPU else 64)
@@ -94,7 +85,8 @@ def main():
     torch.backends.cudnn.allow_tf32 = False
     batches = [batch(walks, step, options.clips, options.frames) for step in range(options.steps)]
     if options.check == "errors":
-        print_errors(*batches[0])
+        with simulated_card(options.simulate) if options.simulate else nullcontext():
+            print_errors(*batches[0])
     else:
         print_losses(batches, options.learning_rate)
 

@@ -10,6 +10,7 @@ import torch
 from torch._inductor import config as inductor_config
 
 from benchmarks import machine, report
+from gaitkernels.atomic import replacing
 
 ROWS = pytest.StashKey[list]()
 SECONDS_PER_CASE, SECONDS_PER_ROUND = (0.1, 0.005) if machine.ON_GPU else (0.5, 0.01)
@@ -61,6 +62,14 @@ def clips(request):
     return lambda count, frames: load(count, frames).to(machine.DEVICE)
 
 
+def save(config):
+    data = "real silhouettes" if config.getoption("--silhouettes") else "synthetic walkers"
+    results = {**machine.describe(), "data": data, "ceilings": machine.ceilings(), "rows": config.stash[ROWS]}
+    with replacing(Path(config.getoption("--results"))) as path:
+        path.write_text(json.dumps(results, indent=1) + "\n")
+    return results
+
+
 @pytest.fixture
 def record(request):
     """Add a row to the results. "ours" is compared with the faster of the implementations in `report.PEERS`.
@@ -80,6 +89,7 @@ def record(request):
                 "live": live,
             }
         )
+        save(request.config)  # so that a run which is cut off keeps what it has
 
     return add_row
 
@@ -106,11 +116,6 @@ def measure(benchmark, record):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
     yield
-    if rows := config.stash[ROWS]:
-        data = "real silhouettes" if config.getoption("--silhouettes") else "synthetic walkers"
-        results = {**machine.describe(), "data": data, "ceilings": machine.ceilings(), "rows": rows}
-        path = Path(config.getoption("--results"))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(results, indent=1) + "\n")
+    if config.stash[ROWS]:
         terminalreporter.section("speed-up over the fastest PyTorch")
-        terminalreporter.write_line(f"{report.table(results)}\n\nSaved to {path}")
+        terminalreporter.write_line(f"{report.table(save(config))}\n\nSaved to {config.getoption('--results')}")

@@ -5,7 +5,8 @@ import platform
 import re
 import sys
 import time
-from importlib import metadata
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ import torch.nn.functional as F
 from cpuinfo import get_cpu_info
 
 import gaitkernels
-from gaitkernels.ops.dispatch import HAS_TRITON
+from gaitkernels.ops import hardware, tuning
+from gaitkernels.ops.dispatch import HAS_TRITON, machine_obstacle
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -56,6 +58,7 @@ def peak_bytes(run):
     return high_water() - before
 
 
+@cache
 def ceilings():
     """Copy bandwidth, counting reads and writes, and the faster of a large product and a large convolution."""
 
@@ -80,10 +83,13 @@ def _cpu_name():
     return f"{brand}, {vectors}, {torch.get_num_threads()} threads"
 
 
+@cache
 def describe():
     name = torch.cuda.get_device_name() if ON_GPU else _cpu_name()
     versions = {"gaitkernels": gaitkernels.__version__, "python": platform.python_version(), "torch": torch.__version__}
     if ON_GPU:
         versions |= {"cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}
-        versions |= {"triton": metadata.version("triton")} if HAS_TRITON else {}
+        versions |= {"triton": import_module("triton").__version__} if HAS_TRITON else {}
+        is_tuned = machine_obstacle(DEVICE) is None and tuning.settings(hardware.describe(DEVICE)).launches
+        name += ", tuned" if is_tuned else ", not tuned"
     return {"hardware": name, "dtype": str(DTYPE).removeprefix("torch."), "versions": versions}

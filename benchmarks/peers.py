@@ -65,16 +65,22 @@ def autocast(dtype=DTYPE):
     return torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32)
 
 
+def losses(embeddings, logits, labels):
+    """The sum of GaitFM's two."""
+    targets = labels[:, None].expand(-1, logits.size(2))
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return gaitkernels.TripletLoss()(embeddings, labels) + F.cross_entropy(logits, targets)
+
+
 def training_step(model, batch, dtype):
-    optimizer, triplet = torch.optim.Adam(model.parameters(), 1e-4, fused=True), gaitkernels.TripletLoss()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
     scaler = torch.amp.GradScaler(DEVICE.type, init_scale=1024, enabled=dtype == torch.float16)
     labels = torch.arange(len(batch), device=DEVICE) // (8 if ON_GPU else 2)
 
     def step():
         with autocast(dtype):
             embeddings, logits = model(batch)
-        targets = labels[:, None].expand(-1, logits.size(2))
-        scaler.scale(triplet(embeddings, labels) + F.cross_entropy(logits.float(), targets)).backward()
+        scaler.scale(losses(embeddings, logits, labels)).backward()
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()

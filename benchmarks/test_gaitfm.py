@@ -12,6 +12,7 @@ from benchmarks import peers
 from benchmarks.machine import DTYPE, ON_GPU, slow_on_cpu
 from benchmarks.report import START_UP
 from gaitkernels import reference
+from gaitkernels.support.preflight import FEATURE_TOLERANCE, GRADIENT_TOLERANCE
 
 # Compiling the whole model for a CPU takes minutes.
 COMPILED = pytest.param("compiled", marks=slow_on_cpu)
@@ -28,6 +29,28 @@ def live_fraction(batch, variant="casia-b"):
         else:
             reached = layer(reached)
     return live / total
+
+
+if ON_GPU:
+
+    def test_values(benchmark, clips):
+        """A time means nothing if the step is wrong. The benchmark's own batch, against float32 PyTorch in chunks."""
+        batch, ours = clips(64, 30), peers.gaitfm("ours")
+        exact = peers.gaitfm("eager", chunk_size=16)
+        exact.load_state_dict(ours.state_dict())
+
+        def step(model, dtype):
+            with peers.autocast(dtype):
+                embeddings, logits = model(batch)
+            loss = peers.losses(embeddings, logits, torch.arange(len(batch), device=batch.device) // 8)
+            return [loss, embeddings, *torch.autograd.grad(1024 * loss, list(model.backbone.parameters()))]
+
+        got = benchmark.pedantic(step, (ours, DTYPE))
+        with torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False):
+            errors = [((a - b).norm() / b.norm()).item() for a, b in zip(got, step(exact, torch.float32))]
+        print("RMS errors of the loss, the embeddings and each layer's gradient:", *(f"{each:.1e}" for each in errors))
+        assert all(error <= FEATURE_TOLERANCE for error in errors[:2])
+        assert all(error <= GRADIENT_TOLERANCE for error in errors[2:])
 
 
 STEPS = [

@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+pytest.importorskip("gaitkernels.training", reason="needs the workflow's libraries", exc_type=ImportError)
+
 from benchmarks.machine import DEVICE, DTYPE, ON_GPU, slow_on_cpu
 from gaitkernels import GaitViT, functional
 from gaitkernels.training.step import WARM_UP_STEPS, Step

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+pytest.importorskip("gaitkernels.training", reason="needs the workflow's libraries", exc_type=ImportError)
+
 from benchmarks.machine import DEVICE, ON_GPU, slow_on_cpu
 from gaitkernels.data import open_dataset, prepare, synthetic
 from gaitkernels.data.dropped import Dropped

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
+from importlib import import_module
 from types import ModuleType
 
 import torch
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 import gaitkernels
 from gaitkernels import reference
-from gaitkernels.ops import dispatch
+from gaitkernels.ops import dispatch, hardware, tuning
 from gaitkernels.ops.gei import extension
+from gaitkernels.ops.report import path_of
+from gaitkernels.support.devices import device_name, unused_gpu
 
 # Relative to the largest value. TF32, which a GPU uses for float32 by default, needs the room.
 TOLERANCE = 1e-2
@@ -42,10 +44,11 @@ class Finding:
 class Diagnosis:
     versions: dict[str, str]
     findings: list[Finding]
+    gpu_fault: str | None
 
     @property
     def healthy(self) -> bool:
-        return not any(finding.failure for finding in self.findings)
+        return not self.gpu_fault and not any(finding.failure for finding in self.findings)
 
     def __str__(self) -> str:
         return "\n".join(
@@ -54,6 +57,7 @@ class Diagnosis:
 
 
 def diagnose(device: str | torch.device | None = None) -> Diagnosis:
+    unused = unused_gpu() if device is None else None
     try:
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(0, device=device)
@@ -63,27 +67,24 @@ def diagnose(device: str | torch.device | None = None) -> Diagnosis:
         "gaitkernels": gaitkernels.__version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "triton": metadata.version("triton") if dispatch.HAS_TRITON else "not installed",
+        "triton": import_module("triton").__version__ if dispatch.HAS_TRITON else "not installed",
         "GEI extension": extension.load_problem or "loaded",
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "device": device_name(device) + (f"; no GPU is used: {unused.reason}" if unused else ""),
         "backend": dispatch.forced_backend() or "automatic",
     }
+    if device.type == "cuda" and dispatch.machine_obstacle(device) is None:
+        tuned = len(tuning.settings(hardware.describe(device)).launches)
+        versions["tuning"] = f"settings for {tuned} launches" if tuned else "none yet; run `gaitkernels tune`"
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return Diagnosis(versions, [_examine(operator, device) for operator in _CASES])
+        findings = [_examine(operator, device) for operator in _CASES]
+    return Diagnosis(versions, findings, unused.reason if unused and unused.is_fault else None)
 
 
 def _examine(operator: str, device: torch.device) -> Finding:
-    obstacle = (extension.obstacle if operator == "GEI" else dispatch.triton_obstacle)(device, torch.float32)
-    forced = dispatch.forced_backend()
-    if obstacle is None and forced != "torch" and (forced or device.type == "cuda"):
-        backend, path = "triton", "CUDA extension" if operator == "GEI" else "Triton"
-        reason = "forced" if forced else "the GPU is supported; PyTorch takes inputs that are too small to gain"
-    else:
-        backend, path = "torch", "CPU path" if device.type == "cpu" else "reference"
-        reason = obstacle or ("forced" if forced else "the interpreter runs only when forced")
+    path, reason, uses_kernels = path_of(operator, device, torch.float32)
     try:
-        with dispatch.backend(backend):
+        with dispatch.backend("triton" if uses_kernels else "torch"):
             error = _relative_error(operator, device)
     except Exception as exception:  # whatever broke is the finding
         return Finding(operator, path, reason, None, f"FAILED: {type(exception).__name__}: {exception}")

@@ -1,13 +1,22 @@
 """Comparing against float64."""
 
+import os
+
 import pytest
 import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 import gaitkernels
 from gaitkernels import reference
+from gaitkernels.ops import dispatch
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+SIMULATED = int(os.environ.get("SIMULATE", "0"))
 needs_gpu = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+needs_kernels_on_gpu = pytest.mark.skipif(
+    DEVICE.type != "cuda" or dispatch.machine_obstacle(DEVICE) is not None, reason="needs a GPU that runs the kernels"
+)
 dtypes = pytest.mark.parametrize(
     "dtype", [torch.float16, torch.bfloat16, torch.float32], ids=lambda dtype: str(dtype)[6:]
 )
@@ -74,7 +83,39 @@ def assert_matches_reference(build, device, x, *args, input_grad=True, tolerance
     return got
 
 
+def assert_accurate(build, device, x, dtype, factor):
+    """Gradients are compared given our own signs, and the signs may differ only within rounding of zero."""
+    x, (ours, exact) = x.to(dtype), twins(build, device, dtype)
+    pytorch = build(reference).to(device, dtype)
+    pytorch.load_state_dict(ours.state_dict())
+    grad = torch.randn(len(x), ours.out_channels, *x.shape[2:]).to(dtype)
+    got, truth = results(ours, x.to(device), grad=grad), exact(x.double())
+    assert_within(factor, got[:1], [pytorch(x.to(device))], [truth])
+    positive = got[0].cpu() > 0
+    assert (truth[positive != (truth > 0)].abs() <= 10 * torch.finfo(dtype).eps * truth.abs().max()).all()
+    routed = torch.where(positive, grad.double(), grad.double() * 0.01)
+    exact.negative_slope = pytorch.negative_slope = None
+    theirs, truths = results(pytorch, x.to(device), grad=routed), results(exact, x.double(), grad=routed)
+    if device.type == "cpu" and dtype == torch.float32:
+        # oneDNN sums a weight gradient in an order that depends on the CPU, and its error varies fourfold with that.
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            native = results(pytorch, x, grad=routed)[2]
+        theirs[2] = max(theirs[2], native, key=lambda gradient: errors(gradient, truths[2]))
+    assert_within(factor, got[1:], theirs[1:], truths[1:])
+
+
 def sparse_features(*shape):
     """Random `[N, C, D, H, W]` with a background that differs by clip and by frame, as silhouettes' features have."""
     clips, _, frames, height, width = shape
     return torch.randn(shape) * (torch.rand(clips, 1, frames, height, width) < 0.3 * torch.linspace(-1, 1, width))
+
+
+class TensorCoreConvolutions(TorchFunctionMode):
+    """Half-precision operands and results with float32 sums, as on a GPU. A CPU's own float16 would take hours."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not F.conv3d or not torch.is_autocast_enabled("cpu"):
+            return function(*args, **kwargs or {})
+        dtype = torch.get_autocast_dtype("cpu")
+        with torch.autocast("cpu", enabled=False):
+            return function(*(operand.to(dtype).float() for operand in args[:2]), *args[2:]).to(dtype)

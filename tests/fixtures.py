@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from gaitkernels import backend
-from gaitkernels.ops import dispatch, hardware
-from tests.accuracy import DEVICE
+from gaitkernels.ops import dispatch, tuning
+from tests.accuracy import DEVICE, SIMULATED
 
 
 @pytest.fixture
@@ -23,10 +23,30 @@ def strict():
     torch.use_deterministic_algorithms(False)
 
 
+@pytest.fixture(autouse=True)
+def _untuned(monkeypatch, tmp_path_factory):
+    """The user's own launch settings are neither read nor replaced."""
+    monkeypatch.setenv("GAITKERNELS_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setattr(tuning, "_in_use", {})
+
+
 @pytest.fixture
-def kernels(strict, monkeypatch):
+def observers():
+    """Functions that are added to this list see each simulated launch. Elsewhere they see nothing."""
+    if not SIMULATED:
+        yield []
+        return
+    from tests.ptxsim.device import simulated_card
+
+    # With few multiprocessors, a modest input gives each program several planes, as a large one does.
+    with simulated_card(SIMULATED, multiprocessors=4) as watching:
+        yield watching
+
+
+@pytest.fixture
+def kernels(strict, observers, monkeypatch):
     """Forces the Triton kernels, and gives their device."""
-    if obstacle := dispatch.triton_obstacle(DEVICE, torch.float32):
+    if obstacle := dispatch.machine_obstacle(DEVICE):
         pytest.skip(obstacle)
     if dispatch.INTERPRETED:
         _check_bounds(monkeypatch)
@@ -45,16 +65,6 @@ def portable(strict):
 def device(request):
     """Runs a test on both paths."""
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["hopper", "ampere"])
-def card(request, kernels, monkeypatch):
-    """Uses one family's tiles, in the interpreter or on a GPU that they fit."""
-    if request.param == "hopper" and hardware.describe(kernels).family == "ampere":
-        pytest.skip("Hopper's tiles need its shared memory")
-    # With few multiprocessors, a modest input gives each program several planes, as a large one does.
-    monkeypatch.setattr(hardware, "describe", lambda device: hardware.Hardware(request.param, 4))
-    return kernels
 
 
 def _skip_idle_work(monkeypatch):

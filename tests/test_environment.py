@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from gaitkernels import FPSL, LMA, backend, doctor
+from gaitkernels import FPSL, LMA, TripletLoss, backend, doctor, reference
 from gaitkernels.cli import main
-from gaitkernels.ops import dispatch
+from gaitkernels.ops import dispatch, toolchain
 from gaitkernels.ops.wgem import portable
 
 
@@ -43,6 +46,57 @@ def test_works_without_triton_and_with_a_broken_extension():
     assert "failed to load: undefined symbol" in report["versions"]["GEI extension"]
     assert report["findings"][0]["reason"] == "Triton is not installed"
     assert all(finding["error"] < doctor.TOLERANCE for finding in report["findings"])
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Sets the compute capability of a GPU that need not exist."""
+    monkeypatch.setattr(dispatch, "HAS_TRITON", True)
+    monkeypatch.setattr(dispatch, "_forced", None)
+    monkeypatch.setattr(toolchain, "obstacle", toolchain.obstacle.__wrapped__)
+    return lambda *capability: monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+
+
+def assert_falls_back_with_a_warning(match):
+    with pytest.warns(dispatch.KernelsUnusedWarning, match=match):
+        obstacle = dispatch.triton_obstacle(torch.device("cuda"), torch.float16)
+    assert not dispatch.use_kernels("FPSL", obstacle, faster=True)
+
+
+def test_an_older_gpu_falls_back_and_says_so(card):
+    card(7, 5)
+    assert_falls_back_with_a_warning(r"this GPU has 7\.5")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux and gcc")
+def test_a_missing_compiler_or_header_falls_back_and_says_so(card, monkeypatch, tmp_path):
+    card(8, 6)
+    assert dispatch.triton_obstacle(torch.device("cuda"), torch.float16) is None
+    monkeypatch.setattr(toolchain.sysconfig, "get_path", lambda *names: tmp_path)
+    assert_falls_back_with_a_warning(r"Python\.h.*python3-dev")
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert_falls_back_with_a_warning("needs a C compiler")
+
+
+def test_doctor_reads_tritons_version_from_the_module(monkeypatch):
+    """Its distribution may be called pytorch-triton or triton-windows."""
+    monkeypatch.setattr(pytest.importorskip("triton"), "__version__", "3.9.9+nightly")
+    assert doctor.diagnose("cpu").versions["triton"] == "3.9.9+nightly"
+
+
+def test_a_device_without_float64_gets_none():
+    class RefusesFloat64(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **kwargs or {})
+            assert not (torch.is_tensor(result) and result.is_mps and result.dtype == torch.float64), operator
+            return result
+
+    with FakeTensorMode(), RefusesFloat64():
+        for dtype in (torch.uint8, torch.float16):
+            assert reference.gei(torch.empty(5, 4, 4, dtype=dtype, device="mps")).dtype == torch.float32
+        loss = TripletLoss()(torch.empty(4, 3, 2, device="mps"), torch.empty(4, dtype=torch.int64, device="mps"))
+        assert loss.is_mps
 
 
 def test_doctor_checks_the_kernels(kernels):

@@ -8,8 +8,8 @@ import gaitkernels
 PACKAGE = Path(gaitkernels.__file__).parent
 # Each imports only from those before it, as in CONTRIBUTING.md.
 ORDER = """
-    atomic distributed checkpoint reference ops functional nn models doctor support integrations
-    data evaluation training pictures demo cli __main__
+    atomic distributed checkpoint reference ops functional nn models support doctor integrations
+    data tuner evaluation training pictures demo cli __main__
 """.split()  # noqa: SIM905
 
 

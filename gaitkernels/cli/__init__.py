@@ -8,17 +8,20 @@ import argparse
 import io
 import json
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
 from typing import NoReturn
 
 from gaitkernels import __version__
+from gaitkernels.ops.dispatch import KernelsUnusedWarning
 from gaitkernels.support.names import nearest
 from gaitkernels.support.text import is_speaker, printable
 
 COMMANDS = {
     "doctor": "Show versions, which path each operator takes and why, and check its results",
+    "tune": "Time the kernels' launch settings on this GPU, and store the fastest",
     "prepare": "Align a tree of silhouette images into a prepared folder",
     "train": "Train GaitFM or Gait-ViT",
     "evaluate": "Rank-1 tables by view for GaitFM, or closed-set accuracy for Gait-ViT",
@@ -49,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(rest)
     as_json = vars(arguments).pop("json")
     try:
-        result = command.run(arguments)
+        # A command's first lines say so already.
+        with warnings.catch_warnings(action="ignore", category=KernelsUnusedWarning):
+            result = command.run(arguments)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
         print(printable(f"{parser.prog}: error: {cause}"), file=sys.stderr)

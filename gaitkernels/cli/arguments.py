@@ -33,6 +33,10 @@ def add_checkpoint(parser: ArgumentParser) -> None:
 def add_model(parser: ArgumentParser) -> None:
     add_checkpoint(parser)
     add_device(parser)
+    add_precision(parser)
+
+
+def add_precision(parser: ArgumentParser) -> None:
     parser.add_argument("--precision", default="auto", choices=PRECISIONS, help="auto is float16 on a GPU")
 
 

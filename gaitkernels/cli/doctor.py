@@ -11,5 +11,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> Diagnosis:
     diagnosis = diagnose(None if arguments.device == "auto" else arguments.device)
     if not diagnosis.healthy:
-        raise FloatingPointError(f"an operator disagrees with its reference\n\n{diagnosis}")
+        raise FloatingPointError(f"{diagnosis.gpu_fault or 'an operator disagrees with its reference'}\n\n{diagnosis}")
     return diagnosis

@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--resume", action="store_true", help="continue the run in --out")
     parser.add_argument("--workers", type=int, help="processes that load batches (default: 4 for a GPU, else 0)")
+    parser.add_argument("--no-tune", dest="tune", action="store_false", help="do not tune before a long run")
     add_device(parser)
 
     listed = {"base"}

@@ -32,7 +32,7 @@ def sample_clips(path: str | Path, count: int, frames: int, seed: int = 0) -> Fr
     chosen = [walks[i] for i in rng.choice(len(walks), count, replace=count > len(walks))]
     clips = [
         fit_width(random_window(walk, frames, rng.random()), model_width(walk.shape[1])).copy()
-        for _, walk in read_walks(chosen, Dropped(), "Reading")
+        for _, walk in read_walks(chosen, Dropped(), None)
     ]
     # Clips stand in again for walks that turned out to be unusable.
     return np.stack([clips[index % len(clips)] for index in range(count)])

@@ -48,9 +48,12 @@ class Walk(Label, ABC):
 
 
 def read_walks(
-    walks: Sequence[Walk], dropped: Dropped, description: str, workers: int | None = None
+    walks: Sequence[Walk], dropped: Dropped, description: str | None, workers: int | None = None
 ) -> Iterator[tuple[Walk, Frames]]:
-    """Each usable walk with its frames, in order, read in parallel. Raises if there is none."""
+    """Each usable walk with its frames, in order, read in parallel. Raises if there is none.
+
+    With a `description`, it shows its progress.
+    """
 
     def read(walk: Walk) -> tuple[Walk, Frames] | None:
         try:
@@ -60,7 +63,7 @@ def read_walks(
             return None
 
     results = map_ahead(read, walks, usable_cores() if workers is None else workers)
-    usable = filter(None, progress(results, description, total=len(walks), unit="walk"))
+    usable = filter(None, progress(results, description, total=len(walks), unit="walk") if description else results)
     first = next(usable, None)
     if first is None:
         raise ValueError(dropped.after("None of the walks can be used."))

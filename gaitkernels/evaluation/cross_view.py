@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from gaitkernels.data.dropped import Dropped
-from gaitkernels.evaluation.distances import distance_blocks
+from gaitkernels.evaluation.distances import distance_blocks, room_for
 from gaitkernels.evaluation.embeddings import Embeddings
 from gaitkernels.evaluation.protocols import Protocol
 from gaitkernels.support.devices import choose_device
@@ -80,7 +80,7 @@ def _view_table(correct: NDArray[np.bool_], counted: NDArray[np.bool_], views: N
 
 def rank1(embeddings: Embeddings, protocol: Protocol, *, device: str = "auto") -> Rank1:
     """Search each gallery view alone for each probe's nearest entry."""
-    labels, place = embeddings.labels, choose_device(device)
+    labels, values, place = embeddings.labels, embeddings.values, choose_device(device)
     view_names = distinct(label.view for label in labels)
     views = np.array([view_names.index(label.view) for label in labels])
     subject_names, subjects = np.unique([label.subject for label in labels], return_inverse=True)
@@ -92,13 +92,20 @@ def rank1(embeddings: Embeddings, protocol: Protocol, *, device: str = "auto") -
         raise ValueError(f"No usable walk is left in the gallery or the probes of {protocol}.")
 
     searched, enrolled, correct = np.zeros((3, len(labels), len(view_names)), bool)
-    for view in progress(np.unique(views[in_gallery]), "Searching", unit="view"):
-        entries = np.flatnonzero(in_gallery & (views == view))
-        searched[:, view] = True
-        enrolled[:, view] = np.isin(subjects, subjects[entries])
-        for rows, distances in distance_blocks(embeddings.values, probes, embeddings.values[entries], place):
-            nearest = entries[distances.argmin(1).cpu().numpy()]
-            correct[rows.numpy(), view] = subjects[nearest] == subjects[rows.numpy()]
+    by_view = {view: np.flatnonzero(in_gallery & (views == view)) for view in np.unique(views[in_gallery])}
+    for view, entries in by_view.items():
+        searched[:, view], enrolled[:, view] = True, np.isin(subjects, subjects[entries])
+    # The probes travel to the device once for each group of views that fits there.
+    together = max(room_for(values[0], place) // max(map(len, by_view.values())), 1)
+    groups = [list(by_view)[first : first + together] for first in range(0, len(by_view), together)]
+    with progress(None, "Searching", total=len(groups) * len(probes), unit="probe") as bar:
+        for group in groups:
+            own = [by_view[view] for view in group]
+            for rows, distances in distance_blocks(values, probes, values, torch.tensor(np.concatenate(own)), place):
+                nearest = torch.stack([each.argmin(1) for each in distances.split(list(map(len, own)), 1)]).cpu()
+                for view, entries, found in zip(group, own, nearest.numpy()):
+                    correct[rows.numpy(), view] = subjects[entries[found]] == subjects[rows.numpy()]
+                bar.update(len(rows))
 
     results = {
         name: ProbeResult(

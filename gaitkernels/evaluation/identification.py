@@ -60,8 +60,8 @@ def identify(
 
     subjects = np.unique([label.subject for label in known.labels], return_inverse=True)[1]
     matches = {}
-    everyone = torch.arange(len(probes.labels))
-    for rows, distances in distance_blocks(probes.values, everyone, known.values, recognizer.device):
+    everyone, whole = torch.arange(len(probes.labels)), torch.arange(len(known.labels))
+    for rows, distances in distance_blocks(probes.values, everyone, known.values, whole, recognizer.device):
         for row, order in zip(rows.tolist(), distances.argsort(1).cpu().numpy()):
             first_of_each = np.unique(subjects[order], return_index=True)[1]
             entries = order[np.sort(first_of_each)[:top]]

@@ -17,9 +17,10 @@ from gaitkernels.data.cycles import cycle_ranges, pack_square
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.frames import Frames, fit_width, model_width
 from gaitkernels.data.walk import Walk, read_walks
-from gaitkernels.support.devices import autocast, choose_device, choose_dtype
+from gaitkernels.support.devices import announce, autocast, choose_device, choose_dtype
+from gaitkernels.support.files import model_file
+from gaitkernels.support.preflight import check_backbone, check_gei
 
-MODEL_FILE = "model.pt"
 # Pixels in a padded batch: enough to fill a GPU, and few enough to stay near a CPU's cache.
 _BATCH_PIXELS = {"cuda": 2560 * 64 * 44, "cpu": 64 * 64 * 44}
 _GEI_BATCH_PIXELS = 4096 * 64 * 64
@@ -33,16 +34,16 @@ class Recognizer:
     device: torch.device
     dtype: torch.dtype
     extras: dict[str, Any]
+    is_checked: bool = False
 
     @classmethod
     def open(cls, path: str | Path, device: str = "auto", precision: str = "auto") -> Self:
         """`path` is a run's folder, one of our checkpoints or one of the GaitFM authors'."""
         place = choose_device(device)
         dtype = choose_dtype(precision, place)
-        if Path(path).is_dir() and not Path(path, MODEL_FILE).exists():
-            raise FileNotFoundError(f"{path} is not the folder of a trained run: it has no {MODEL_FILE}.")
-        saved = Checkpoint.load(Path(path, MODEL_FILE) if Path(path).is_dir() else path)
+        saved = Checkpoint.load(model_file(path))
         model = GaitViT.from_checkpoint(saved) if saved.architecture == "GaitViT" else GaitFM.from_checkpoint(saved)
+        announce(place, dtype, "GEI" if isinstance(model, GaitViT) else "FPSL", automatic=device == "auto")
         return cls(model.to(place), place, dtype, saved.extras)
 
     @property
@@ -99,12 +100,22 @@ class Recognizer:
             # A copy, since a prepared walk's frames keep a file open.
             clip = self.clip(walk, frames).copy()
             if batch and (len(batch) + 1) * max(largest, clip.size) > budget:
-                yield batch, clips
+                yield batch, self._checked(clips)
                 batch, clips, largest = [], [], 0
             batch.append(walk)
             clips.append(clip)
             largest = max(largest, clip.size)
-        yield batch, clips
+        yield batch, self._checked(clips)
+
+    def _checked(self, clips: list[Frames]) -> list[Frames]:
+        if not self.is_checked:
+            first = [torch.from_numpy(clip) for clip in clips[:2]]
+            if isinstance(self.model, GaitViT):
+                check_gei(first, self.device)
+            else:
+                check_backbone(self.model, first, self.dtype)
+            self.is_checked = True
+        return clips
 
     def _cycle_images(self, clips: list[Frames]) -> tuple[Tensor, list[int]]:
         cycles = [[clip[start:stop] for start, stop in cycle_ranges(clip)] for clip in clips]

@@ -16,6 +16,13 @@ class GaitFM(reference.GaitFM):
 
     layers: ClassVar[ModuleType] = nn
 
+    def _frames(self, clips: Tensor, dtype: torch.dtype) -> Tensor:
+        if not clips.is_cuda or clips.dtype != torch.uint8 or dtype != torch.float32 or torch.compiler.is_compiling():
+            return super()._frames(clips, dtype)
+        # One launch in place of three: the quotient is float32 until it is stored.
+        wanted = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else dtype
+        return torch.div(clips, 255, out=clips.new_empty(clips.shape, dtype=wanted))
+
     def _recomputed(self, clips: Tensor, lengths: list[int] | None) -> Tensor:
         if torch.compiler.is_compiling():
             return super()._recomputed(clips, lengths)

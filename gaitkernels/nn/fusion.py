@@ -13,8 +13,9 @@ from gaitkernels.ops.fpsl.paths import geometry_obstacle
 
 def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether leaving out the call to `layer` would go unnoticed: it has that class's forward, and no hooks."""
-    hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
-    return type(layer).forward is kind.forward and "forward" not in layer.__dict__ and not any(hooks)
+    if type(layer).forward is not kind.forward or "forward" in layer.__dict__:
+        return False
+    return not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
 
 
 def _flatten(layers: Iterable[nn.Module], stack: type[nn.Module]) -> list[nn.Module]:
@@ -31,8 +32,7 @@ def _absorb(link: Link, layer: nn.Module) -> Link | None:
         return None
     if _is_plain(layer, FrameMax):
         return link._replace(collapse=True)
-    # The kernel pools before it activates, which needs an activation that keeps order.
-    if link.pool > 1 or (link.negative_slope is not None and link.negative_slope < 0):
+    if link.pool > 1 or not link.keeps_order:
         return None
     if isinstance(layer, LMA) and _is_plain(layer, LMA) and link.window == 1 and layer.window <= MAX_WINDOW:
         return link._replace(window=layer.window)
@@ -48,9 +48,10 @@ def as_chain(layers: Iterable[nn.Module], stack: type[nn.Module]) -> Chain | Non
     for i, layer in enumerate(flat):
         is_open = not (links and links[-1].collapse)
         if is_open and isinstance(layer, FPSL) and _is_plain(layer, FPSL):
-            if geometry_obstacle(layer.weight, layer.stride, layer.padding):
+            weight = layer.weight
+            if geometry_obstacle(weight.shape[3:], layer.stride, layer.padding):
                 return None
-            links.append(Link(layer.weight, layer.bias, layer.parts, layer.negative_slope, layer.algorithm))
+            links.append(Link(weight, layer.bias, layer.parts, layer.negative_slope, layer.algorithm))
         elif is_open and isinstance(layer, reference.Branches) and _is_plain(layer, reference.Branches):
             # A maximum over frames is the same before the join as after it.
             after = flat[i + 1 :]

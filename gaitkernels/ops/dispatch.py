@@ -1,12 +1,14 @@
 """Which implementation an operator takes."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
 import torch
 
+from gaitkernels.ops import toolchain
 from gaitkernels.reference.checks import check_choice
 
 BACKENDS = ("triton", "torch")
@@ -54,18 +56,36 @@ def is_exporting() -> bool:
 def gpu_obstacle(device: torch.device) -> str | None:
     if device.type != "cuda":
         return f"the tensors are on {device.type}, not on an NVIDIA GPU"
-    if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
-        return "the kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    if torch.version.hip is not None:
+        return "the kernels need an NVIDIA GPU"
+    major, minor = torch.cuda.get_device_capability(device)
+    if major < 8:
+        return f"the kernels need compute capability 8.0 (Ampere) or later, and this GPU has {major}.{minor}"
     return None
 
 
-def triton_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
-    """Why Triton kernels cannot run on such tensors, or None if they can."""
+class KernelsUnusedWarning(RuntimeWarning):
+    """This machine cannot run the kernels on its GPU."""
+
+
+def machine_obstacle(device: torch.device) -> str | None:
+    """Why no Triton kernel can run on `device`, or None if they can."""
     if not HAS_TRITON:
         return "Triton is not installed"
+    if INTERPRETED and device.type == "cpu":
+        return None
+    # A subprocess cannot be traced, and Inductor has the same needs.
+    return gpu_obstacle(device) or (None if torch.compiler.is_compiling() else toolchain.obstacle())
+
+
+def triton_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why Triton kernels cannot run on such tensors, or None if they can. Warns if a GPU goes without them."""
     if dtype not in KERNEL_DTYPES:
         return f"the kernels take float16, bfloat16 and float32, not {dtype}"
-    return None if INTERPRETED and device.type == "cpu" else gpu_obstacle(device)
+    obstacle = machine_obstacle(device)
+    if obstacle and device.type == "cuda" and _forced is None and not torch.compiler.is_compiling():
+        warnings.warn(f"gaitkernels uses PyTorch's slower operators: {obstacle}", KernelsUnusedWarning, stacklevel=1)
+    return obstacle
 
 
 def use_kernels(operator: str, obstacle: str | None, *, faster: bool) -> bool:

@@ -21,13 +21,18 @@ def load_float(pointers, mask):
 
 
 @triton.jit
-def store_float(pointers, values, mask, TF32: tl.constexpr = False):
-    """Store float32 values, rounded to nearest. Tensor cores would truncate TF32, and the interpreter bfloat16."""
+def rounded(values, DTYPE: tl.constexpr, TF32: tl.constexpr):
+    """float32 values, rounded to nearest. Tensor cores would truncate TF32, and the interpreter bfloat16."""
     if TF32:
         values = _round_mantissa(values, 13)
-    elif INTERPRETED and pointers.dtype.element_ty == tl.bfloat16:
+    elif INTERPRETED and DTYPE.is_bf16():
         values = _round_mantissa(values, 16)
-    tl.store(pointers, values.to(pointers.dtype.element_ty), mask=mask)
+    return values.to(DTYPE)
+
+
+@triton.jit
+def store_float(pointers, values, mask, TF32: tl.constexpr = False):
+    tl.store(pointers, rounded(values, pointers.dtype.element_ty, TF32), mask=mask)
 
 
 @triton.jit
@@ -36,8 +41,17 @@ def dot(a, b, total, TF32: tl.constexpr):
         # It would multiply bfloat16's bit patterns, and in float32 give equal rows unequal sums.
         a, b = a.to(tl.float32).to(tl.float64), b.to(tl.float32).to(tl.float64)
         return total + tl.dot(a, b, input_precision="ieee", out_dtype=tl.float64).to(tl.float32)
+    elif a.dtype.is_fp32() and not TF32:
+        # One long chain of additions would lose several times more than PyTorch does. Triton would undo a plain +.
+        return tl.fma(tl.dot(a, b, input_precision="ieee"), 1.0, total)
     else:
         return tl.dot(a, b, total, input_precision="tf32" if TF32 else "ieee")
+
+
+@triton.jit
+def settled(total):
+    """Waits for a product: the compiler cannot see that this does nothing else."""
+    return total if INTERPRETED else tl.inline_asm_elementwise("", "=f,0", [total], tl.float32, True, 1)
 
 
 @triton.jit

@@ -62,9 +62,11 @@ class Operator:
 
     @classmethod
     def _run(cls, *args: Any) -> tuple[Tensor, ...]:
-        with torch.cuda.device_of(args[0]):
-            outputs = cls.allocate(*args)
-            cls.compute(outputs, *args)
+        if args[0].is_cuda and args[0].get_device() != torch.cuda.current_device():
+            with torch.cuda.device_of(args[0]):
+                return cls._run(*args)
+        outputs = cls.allocate(*args)
+        cls.compute(outputs, *args)
         return tuple(outputs)
 
     @classmethod

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent
+from gaitkernels.reference.checks import has_float64
 from gaitkernels.reference.triplet import check_triplet
 
 
@@ -68,4 +69,6 @@ class Triplets(Operator, name="triplet_loss"):
 def triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 0.2) -> Tensor:
     """For embeddings `[N, C, strips]`: the mean over strips of the mean non-zero hinge over all triplets."""
     check_triplet(embeddings, labels)
+    if not has_float64(embeddings.device):
+        return triplet_loss(embeddings.cpu(), labels.cpu(), margin).to(embeddings.device)
     return Triplets.apply(embeddings, labels, Settings(float(margin), needs_grad(embeddings)))[0]

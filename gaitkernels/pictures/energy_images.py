@@ -12,6 +12,7 @@ from gaitkernels.data.cycles import cycle_ranges
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.images import write_png
 from gaitkernels.data.walk import read_walks
+from gaitkernels.support.devices import announce
 from gaitkernels.support.files import check_new_folder
 
 
@@ -36,6 +37,7 @@ def write_geis(
     Images are aligned to `size`, by default 64. Walks that are already aligned must have that size, if it is given.
     """
     out, dropped = check_new_folder(out, overwrite), Dropped()
+    announce(torch.device("cpu"), torch.float32, "GEI", automatic=False)
     walks = images = 0
     found = open_dataset(data, size=DEFAULT_SIZE if size is None else size, dropped=dropped)
     for walk, frames in read_walks(found, dropped, "Averaging"):

@@ -29,7 +29,8 @@ def plot_tsne(embeddings: str | Path, out: str | Path, *, subjects: int = 20, ov
 
     from sklearn.manifold import TSNE
 
-    blocks = distance_blocks(loaded.values, torch.from_numpy(rows), loaded.values[rows], torch.device("cpu"))
+    chosen = torch.from_numpy(rows)
+    blocks = distance_blocks(loaded.values, chosen, loaded.values, chosen, torch.device("cpu"))
     distances = torch.cat([block for _, block in blocks]).numpy()
     perplexity = min(30, len(rows) / len(shown), (len(rows) - 1) / 3)
     points = TSNE(metric="precomputed", init="random", perplexity=perplexity, random_state=0).fit_transform(distances)

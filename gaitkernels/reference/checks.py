@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import torch
 from torch import SymInt, Tensor
 
 Lengths = Sequence[int] | Tensor | None
@@ -25,6 +26,10 @@ def check_features(x: Tensor, axes: str) -> None:
 def check_device(name: str, tensor: Tensor, x: Tensor) -> None:
     if tensor.device != x.device:
         raise ValueError(f"{name} must be on the input's device, {x.device}, got {tensor.device}")
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != "mps"
 
 
 def is_integer(value: object) -> bool:

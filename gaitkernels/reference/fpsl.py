@@ -22,15 +22,16 @@ def triple(name: str, value: Triple, least: int) -> tuple[int, ...]:
 
 
 def count_parts(parts: Parts) -> int:
-    counts = parts if isinstance(parts, (list, tuple)) else [parts]
-    if not counts or not all(is_count(count) for count in counts):
+    if is_count(parts):
+        return int(parts)  # type: ignore[arg-type]
+    if not isinstance(parts, (list, tuple)) or not parts or not all(is_count(height) for height in parts):
         raise ValueError(f"parts must be a positive count or a list of positive heights, got {parts!r}")
-    return int(parts) if not isinstance(parts, Sequence) else len(parts)
+    return len(parts)
 
 
 def strip_heights(parts: Parts, height: int) -> list[int]:
     count = count_parts(parts)
-    if isinstance(parts, Sequence):
+    if isinstance(parts, (list, tuple)):
         if sum(parts) != height:
             raise ValueError(f"parts {list(parts)} must add up to the input's height, {height}, got {sum(parts)}")
         return [int(strip) for strip in parts]
@@ -42,20 +43,29 @@ def strip_heights(parts: Parts, height: int) -> list[int]:
 def check_fpsl(x: Tensor, weight: Tensor, bias: Tensor | None, parts: Parts | None) -> list[int]:
     """Check one call's arguments, and return the height of each strip."""
     check_features(x, "N C D H W")
-    if weight.dim() != 6:
-        raise ValueError(f"weight must have shape [parts, Co, Ci, kD, kH, kW], got {list(weight.shape)}")
-    if x.size(1) != weight.size(2):
-        raise ValueError(f"x must have in_channels={weight.size(2)} channels, got {x.size(1)}")
-    if x.size(2) < 1 or x.size(4) < 1:
+    _, channels, frames, height, width = x.shape
+    if frames < 1 or width < 1:
         raise ValueError(f"x must have at least 1 frame and 1 column, got shape {list(x.shape)}")
-    heights = strip_heights(weight.size(0) if parts is None else parts, x.size(3))
-    if weight.size(0) != 1 and weight.size(0) != len(heights):
-        raise ValueError(f"weight must hold 1 or parts={len(heights)} filters, got {weight.size(0)}")
+    return check_filters(x, channels, height, weight, bias, parts)
+
+
+def check_filters(
+    x: Tensor, channels: int, height: int, weight: Tensor, bias: Tensor | None, parts: Parts | None
+) -> list[int]:
+    """The part of `check_fpsl` that holds however `x` is laid out."""
+    shape = weight.shape
+    if len(shape) != 6:
+        raise ValueError(f"weight must have shape [parts, Co, Ci, kD, kH, kW], got {list(shape)}")
+    if channels != shape[2]:
+        raise ValueError(f"x must have in_channels={shape[2]} channels, got {channels}")
+    heights = strip_heights(shape[0] if parts is None else parts, height)
+    if shape[0] != 1 and shape[0] != len(heights):
+        raise ValueError(f"weight must hold 1 or parts={len(heights)} filters, got {shape[0]}")
     check_device("weight", weight, x)
     if bias is not None:
         check_device("bias", bias, x)
-        if bias.shape != weight.shape[:2]:
-            raise ValueError(f"bias must have shape {list(weight.shape[:2])}, got {list(bias.shape)}")
+        if bias.shape != shape[:2]:
+            raise ValueError(f"bias must have shape {list(shape[:2])}, got {list(bias.shape)}")
     return heights
 
 

@@ -135,8 +135,10 @@ class GaitFM(nn.Module):
     def _pooled(self, clips: Tensor, lengths: list[int] | None) -> Tensor:
         clips, lengths = _repeat_short_clips(clips, lengths, self.config.window)
         dtype = self.project.weight.dtype
-        frames = clips.to(dtype) / 255 if clips.dtype == torch.uint8 else clips.to(dtype)
-        return self.pool(self.backbone(frames[:, None], lengths)).to(dtype)
+        return self.pool(self.backbone(self._frames(clips, dtype)[:, None], lengths)).to(dtype)
+
+    def _frames(self, clips: Tensor, dtype: torch.dtype) -> Tensor:
+        return clips.to(dtype) / 255 if clips.dtype == torch.uint8 else clips.to(dtype)
 
     def to_checkpoint(self) -> checkpoint.Checkpoint:
         return checkpoint.Checkpoint("GaitFM", asdict(self.config), self.state_dict())

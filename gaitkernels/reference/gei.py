@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gaitkernels.reference.checks import check_axes, check_on_host
+from gaitkernels.reference.checks import check_axes, check_on_host, has_float64
 
 Ranges = Sequence[Sequence[int]] | Tensor | None
 # The most 255s that an int32 can sum: three days of video.
@@ -48,7 +48,9 @@ def gei(frames: Tensor, ranges: Ranges = None) -> Tensor:
     """The float32 mean over T of `[..., T, H, W]`, or over each half-open range of `[T, H, W]`."""
     ranges = check_frames(frames, ranges)
     if ranges is None:
-        return (frames.sum(-3, dtype=torch.float64) / (frames.size(-3) * full_scale(frames))).float()
+        wide = torch.float64 if has_float64(frames.device) else torch.float32
+        total = frames.sum(-3, dtype=wide if frames.is_floating_point() else torch.int64)
+        return (total.to(wide) / (frames.size(-3) * full_scale(frames))).float()
     check_ranges(ranges, len(frames))
     images = [gei(frames[start:stop]) for start, stop in ranges.tolist()]
     return torch.stack(images) if images else frames[:0].float()

@@ -1,4 +1,4 @@
-"""Output files that never replace something by accident."""
+"""A command's files: finding a run's model, and outputs that never replace something by accident."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+MODEL_FILE = "model.pt"
+
+
+def model_file(path: str | Path) -> Path:
+    """A checkpoint, or the one in a run's folder."""
+    if not Path(path).is_dir():
+        return Path(path)
+    if not Path(path, MODEL_FILE).exists():
+        raise FileNotFoundError(f"{path} is not the folder of a trained run: it has no {MODEL_FILE}.")
+    return Path(path, MODEL_FILE)
 
 
 def check_writable(folder: Path) -> None:

@@ -22,6 +22,12 @@ def is_speaker() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def say(text: str) -> None:
+    """On standard error, which leaves standard output to the result."""
+    if is_speaker():
+        print(printable(text), file=sys.stderr, flush=True)
+
+
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> Any:
     """A tqdm bar on standard error, for work that lasts. A log file gets two lines a minute."""
     from tqdm import tqdm

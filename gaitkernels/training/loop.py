@@ -13,9 +13,8 @@ from torch.utils.data import DataLoader
 
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.distributed import process_count
-from gaitkernels.evaluation.recognizer import MODEL_FILE
 from gaitkernels.support.devices import choose_dtype
-from gaitkernels.support.files import sole_writer
+from gaitkernels.support.files import MODEL_FILE, sole_writer
 from gaitkernels.support.text import progress
 from gaitkernels.training.processes import rank, total
 from gaitkernels.training.recipes import Recipe
@@ -26,6 +25,8 @@ CHECKPOINT_FILE = "checkpoint.pt"
 CHECKPOINT_SECONDS = 600
 # Reading a loss stalls a GPU, so losses are read this many at a time.
 STEPS_PER_READ = {"cuda": 25, "cpu": 1}
+# From this many steps on, two minutes of tuning are likely to pay.
+LONG_RUN_STEPS = 10_000
 # From 65,536, only a long run of non-finite gradients brings the loss scale this low.
 MIN_LOSS_SCALE = 2**-16
 
@@ -45,17 +46,20 @@ class Loop:
         self.task, self.recipe, self.device, self.out = task, recipe, device, out
         self.model = task.losses.model
         dtype = choose_dtype(recipe.precision, device)
-        self.step = Step(task.losses, dtype, recipe.learning_rate, recipe.weight_decay, graph=task.graph)
+        self.step = Step(task.losses, dtype, recipe.learning_rate, recipe.weight_decay, graph=True)
         self.progress = Progress()
         self.saved_step: int | None = None
         self.saved_at = time.monotonic()
         self.writer: Any = None
+        # What was chosen for this GPU. A resumed run needs the same to reach the same bits.
+        self.device_choices: dict[str, Any] = {}
 
     def restore(self, saved: Checkpoint) -> None:
         if any(saved.extras[key] != self.task.notes[key] for key in ("train_walks", "crop")):
             raise ValueError(f"The run in {self.out} was started on other training walks, and cannot resume on these.")
         self.model.load_state_dict(saved.state)
         self.step.load_state_dict(saved.extras["optimizer"])
+        self.device_choices = saved.extras.get("device_choices", {})
         self.progress = Progress(**saved.extras["progress"])
         self.saved_step = self.progress.step
 
@@ -70,19 +74,20 @@ class Loop:
             generator=torch.Generator(),  # leaves the caller's random state alone
         )
 
-    def run(self, workers: int) -> Progress:
+    def run(self, workers: int, tune: bool = True) -> Progress:
         if self._finished():
             return self.progress
         task, now = self.task, self.progress
-        if self.device.type == "cuda":
-            # An earlier run's graph or pinned batches must not be freed in a forked worker, or during a capture.
-            gc.collect()
         with ExitStack() as stack:
             if rank() == 0:
                 from torch.utils.tensorboard import SummaryWriter
 
                 stack.enter_context(sole_writer(self.out))
                 self.writer = stack.enter_context(SummaryWriter(str(self.out), purge_step=now.step + 1))
+            self.device_choices = task.get_ready(self.step.dtype, self.device_choices, tune and self._is_long())
+            if self.device.type == "cuda":
+                # An earlier run's graph or pinned batches must not be freed in a forked worker, or during a capture.
+                gc.collect()
             title = f"{self.recipe.base} on {len(task.notes['train_subjects']):,} subjects"
             # Shown at once, since the first step can take a minute.
             bar = stack.enter_context(progress(None, title, initial=now.step, total=task.steps, unit="step", delay=0))
@@ -111,6 +116,9 @@ class Loop:
                     break
         return now
 
+    def _is_long(self) -> bool:
+        return self.task.steps - self.progress.step >= LONG_RUN_STEPS
+
     def _learning_rate(self) -> float:
         return self.recipe.learning_rate * 0.1 ** sum(self.progress.step >= step for step in self.task.milestones)
 
@@ -129,7 +137,7 @@ class Loop:
         self.progress.losses = dict(zip(self.task.losses.names, losses.mean(0).tolist()))
         for name, loss in self.progress.losses.items():
             self._log(f"loss/{name}", loss)
-        self._log("learning_rate", self.step.optimizer.param_groups[0]["lr"])
+        self._log("learning_rate", self.step.learning_rate)
 
     def _validate(self) -> None:
         assert self.task.stopping is not None
@@ -140,7 +148,7 @@ class Loop:
             self._write(MODEL_FILE)
 
     def _save_checkpoint(self) -> None:
-        self._write(CHECKPOINT_FILE, optimizer=self.step.state_dict())
+        self._write(CHECKPOINT_FILE, optimizer=self.step.state_dict(), device_choices=self.device_choices)
         self.saved_step, self.saved_at = self.progress.step, time.monotonic()
 
     def _write(self, name: str, **extras: Any) -> None:

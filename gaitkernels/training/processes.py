@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from gaitkernels.distributed import process_count
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -34,6 +37,14 @@ def own_share(batch: int) -> slice:
         raise ValueError(f"A batch of {batch} cannot be shared equally by {process_count()} processes.")
     size = batch // process_count()
     return slice(rank() * size, (rank() + 1) * size)
+
+
+def from_first(value: T) -> T:
+    """The first process's `value`, in every process."""
+    shared = [value]
+    if process_count() > 1:
+        dist.broadcast_object_list(shared)
+    return shared[0]
 
 
 def total(values: Tensor) -> Tensor:

@@ -52,7 +52,9 @@ class GaitFMRecipe(Recipe):
     branches: Annotated[list[str], _OR_BOTH, _ONE_OR_MANY] = Field(list(BRANCHES), description="global, part or both")
     window: PositiveInt = Field(3, description="LMA's window")
     pooling: str = Field("wgem", description="wgem, gem, max or mean")
-    chunk_size: PositiveInt | None = Field(None, description="clips in the backbone at a time, to save memory")
+    chunk_size: PositiveInt | None = Field(
+        None, description="clips in the backbone at a time; by default as many as fit in a GPU's free memory"
+    )
 
 
 class GaitViTRecipe(Recipe):

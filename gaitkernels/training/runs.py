@@ -13,10 +13,9 @@ from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.images import ImageWalk
 from gaitkernels.data.splits import recognise
 from gaitkernels.distributed import process_count
-from gaitkernels.evaluation.recognizer import MODEL_FILE
 from gaitkernels.reference.checks import check_count
-from gaitkernels.support.devices import choose_device
-from gaitkernels.support.files import check_writable
+from gaitkernels.support.devices import announce, choose_device, choose_dtype
+from gaitkernels.support.files import MODEL_FILE, check_writable
 from gaitkernels.support.threads import usable_cores
 from gaitkernels.training.loop import CHECKPOINT_FILE, Loop, Progress
 from gaitkernels.training.processes import process_group
@@ -57,6 +56,7 @@ def train(
     resume: bool = False,
     device: str = "auto",
     workers: int | None = None,
+    tune: bool = True,
     **settings: Any,
 ) -> Trained:
     """Train GaitFM or Gait-ViT on a prepared folder or an OpenGait tree.
@@ -66,6 +66,7 @@ def train(
         recipe: "casia-b", "ou-mvlp", "gait-vit" or a TOML file. By default "ou-mvlp" for that data, else "casia-b".
         resume: Continue the run in `out`, to the weights that it would have reached unbroken.
         workers: Processes that load batches; by default 4 for a GPU and none for a CPU.
+        tune: Before a long run on a GPU, time the launch settings of any layers that have none stored.
         settings: Changes to the recipe, such as `steps=1000`.
     """
     started, place, dropped = time.monotonic(), choose_device(device), Dropped()
@@ -82,6 +83,9 @@ def train(
     saved = _earlier_run(out, resume)
     chosen = resumed_recipe(saved.extras["recipe"], settings) if saved else make_recipe({"base": base} | settings)
 
+    operator = "FPSL" if isinstance(chosen, GaitFMRecipe) else "GEI"
+    announce(place, choose_dtype(chosen.precision, place), operator, automatic=device == "auto")
+
     with process_group(place):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(chosen.seed)
@@ -93,9 +97,10 @@ def train(
         if saved:
             loop.restore(saved)
         try:
-            progress = loop.run(workers)
+            progress = loop.run(workers, tune)
         except torch.OutOfMemoryError as error:
-            raise MemoryError(f"The batch does not fit in the memory of {place}: {_smaller(chosen)}.") from error
+            advice = _smaller(chosen, loop.device_choices.get("chunk_size"))
+            raise MemoryError(f"The batch does not fit in the memory of {place}: {advice}.") from error
         except KeyboardInterrupt as interrupt:
             if loop.saved_step is not None:
                 interrupt.add_note(f"With --resume, the run in {out} continues from step {loop.saved_step:,}.")
@@ -104,11 +109,11 @@ def train(
     return Trained(out / MODEL_FILE, chosen.model_dump(), subjects, progress, time.monotonic() - started, dropped)
 
 
-def _smaller(recipe: Recipe) -> str:
+def _smaller(recipe: Recipe, automatic: int | None) -> str:
     if not isinstance(recipe, GaitFMRecipe):
         return "lower --batch"
     clips = recipe.batch_subjects * recipe.batch_walks // process_count()
-    return f"--chunk-size {max(min(recipe.chunk_size or clips, clips) // 2, 1)} trains the same in less"
+    return f"--chunk-size {max(min(recipe.chunk_size or automatic or clips, clips) // 2, 1)} trains the same in less"
 
 
 def _earlier_run(out: Path, resume: bool) -> Checkpoint | None:

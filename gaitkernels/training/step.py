@@ -17,7 +17,7 @@ class Step:
     """Minimises the sum of the losses that `objective` returns, with Adam.
 
     Args:
-        graph: On a single GPU, replay the step as a CUDA graph. Shapes and the learning rate must then stay fixed.
+        graph: On a single GPU, replay the step as a CUDA graph. The inputs' shapes must then stay fixed.
     """
 
     def __init__(
@@ -32,8 +32,11 @@ class Step:
         self.device, self.dtype = next(objective.parameters()).device, dtype
         graph = graph and self.device.type == "cuda" and process_count() == 1
         self.objective = DistributedDataParallel(objective) if process_count() > 1 else objective
+        # A CUDA graph would keep a number as it was at capture, but reads a tensor anew.
+        rate = torch.tensor(learning_rate, device=self.device) if self.device.type == "cuda" else learning_rate
+        self.learning_rate = learning_rate
         # Fused Adam skips an overflowed step on the device, so loss scaling never waits for the GPU.
-        self.optimizer = torch.optim.Adam(objective.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
+        self.optimizer = torch.optim.Adam(objective.parameters(), rate, weight_decay=weight_decay, fused=True)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._graphed = _Graphed() if graph else None
 
@@ -54,7 +57,10 @@ class Step:
         return losses.detach()
 
     def set_learning_rate(self, rate: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = rate
+        group = self.optimizer.param_groups[0]
+        if rate != self.learning_rate:
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+        self.learning_rate = rate
 
     def state_dict(self) -> dict[str, Any]:
         return {"adam": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}

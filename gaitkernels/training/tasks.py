@@ -20,7 +20,9 @@ from gaitkernels.data.walk import read_walks
 from gaitkernels.distributed import gather, process_count
 from gaitkernels.support.devices import autocast, choose_dtype
 from gaitkernels.support.names import distinct
+from gaitkernels.support.preflight import check_gei
 from gaitkernels.training.batches import ClipBatches, CycleBatches, Cycles
+from gaitkernels.training.fitting import fit_to_device
 from gaitkernels.training.processes import rank, total
 from gaitkernels.training.recipes import GaitFMRecipe, GaitViTRecipe, Recipe
 
@@ -67,16 +69,20 @@ class EarlyStopping:
 
 @dataclass(frozen=True)
 class Task:
-    """`inputs` turns a batch into the arguments of `losses`, on the device. `notes` go into every checkpoint."""
+    """`inputs` turns a batch into the arguments of `losses`, on the device. `notes` go into every checkpoint.
+
+    `get_ready` checks the kernels and fits the model to the device. It takes the dtype, what it chose when the run
+    began, and whether to tune, and returns its choices.
+    """
 
     losses: GaitFMLosses | GaitViTLosses
     batches: Dataset[tuple[Tensor, ...]]
     inputs: Callable[..., tuple[Tensor, ...]]
+    get_ready: Callable[[torch.dtype, dict[str, Any], bool], dict[str, Any]]
     steps: int
     notes: dict[str, Any]
     milestones: Sequence[int] = ()
     stopping: EarlyStopping | None = None
-    graph: bool = False
 
 
 def gaitfm_task(recipe: GaitFMRecipe, walks: list[Walk], device: torch.device, dropped: Dropped) -> Task:
@@ -88,10 +94,12 @@ def gaitfm_task(recipe: GaitFMRecipe, walks: list[Walk], device: torch.device, d
     options = recipe.model_dump(include={"shared", "branches", "window", "pooling", "chunk_size"})
     parts = recipe.parts[0] if len(recipe.parts) == 1 else recipe.parts
     model = GaitFM(recipe.variant, len(subjects), height=height, parts=parts, **options).to(device)
+    batches = ClipBatches(walks, subjects, height, notes["crop"], recipe)
     return Task(
         GaitFMLosses(model, recipe.margin, recipe.label_smoothing),
-        ClipBatches(walks, subjects, height, notes["crop"], recipe),
+        batches,
         lambda *batch: tuple(tensor.to(device, non_blocking=True) for tensor in batch),
+        lambda *choosing: fit_to_device(model, batches[0][0], *choosing),
         recipe.steps,
         notes,
         milestones=recipe.milestones,
@@ -133,15 +141,20 @@ def gaitvit_task(
         model.train()
         return 100 * total(right).item() / len(held_out)
 
+    def get_ready(*_: object) -> dict[str, Any]:
+        frames, ranges, _labels = batches[0]
+        check_gei([frames[start:stop] for start, stop in ranges[:2].tolist()], device)
+        return {}
+
     epoch = batches.per_epoch
     return Task(
         GaitViTLosses(model, recipe.label_smoothing),
         batches,
         inputs,
+        get_ready,
         recipe.epochs * epoch,
         notes,
         stopping=EarlyStopping(accuracy, epoch, recipe.patience * epoch),
-        graph=True,  # with five tokens, the step is mostly launch overhead
     )
 
 

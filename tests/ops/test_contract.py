@@ -1,6 +1,7 @@
 """What every operator owes PyTorch and its users, whatever it computes."""
 
 import copy
+import gc
 import pickle
 
 import pytest
@@ -10,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gaitkernels
 from gaitkernels import functional, reference
 from gaitkernels.ops import dispatch
-from tests.accuracy import DEVICE, assert_close, in_layout, needs_gpu, results, twins
+from tests.accuracy import DEVICE, assert_close, in_layout, needs_kernels_on_gpu, results, twins
 
 CLIPS, IMAGES = (2, 8, 6, 4, 6), (2, 8, 4, 6)
 
@@ -139,7 +140,11 @@ def assert_passes_opcheck(module, x, *args):
     with _Recorder() as recorder:
         results(module, x, *args)
     assert any(operator.__name__.endswith("backward.default") for operator, _ in recorder.calls)
-    for operator, args in recorder.calls:
+    _check_calls(recorder.calls)
+
+
+def _check_calls(calls):
+    for operator, args in calls:
         differentiable = "backward" not in operator.__name__
         args = [
             arg.detach().requires_grad_(differentiable and arg.requires_grad) if torch.is_tensor(arg) else arg
@@ -156,6 +161,15 @@ def test_opcheck(device, name):
     assert_passes_opcheck(build(gaitkernels.nn).to(device), torch.randn(shape, device=device))
 
 
+def test_a_first_layer_passes_opcheck(kernels):
+    first = gaitkernels.Stack(gaitkernels.FPSL(1, 8, 0), gaitkernels.FPSL(8, 8, 0)).to(kernels)
+    with _Recorder() as recorder:
+        results(first, torch.randn(1, 1, 3, 4, 4, device=kernels), input_grad=False)
+    own = [call for call in recorder.calls if "stem" in call[0].__name__]
+    assert len(own) == 2
+    _check_calls(own)
+
+
 def test_gei_passes_opcheck_and_compiles():
     frames, ranges = torch.rand(9, 4, 4, device=DEVICE), torch.tensor([[0, 4], [2, 9]])
     assert_passes_opcheck(gaitkernels.GEI(), frames, ranges)
@@ -170,7 +184,7 @@ def test_second_derivatives_are_refused(device):
         torch.autograd.grad(functional.gem(x).sum(), x, create_graph=True)
 
 
-@needs_gpu
+@needs_kernels_on_gpu
 @pytest.mark.parametrize("name", [*OPERATORS, "GEI"])
 def test_side_stream_and_cuda_graph(strict, name):
     build, shape = OPERATORS.get(name, (lambda layers: layers.GEI(), IMAGES))
@@ -190,6 +204,7 @@ def test_side_stream_and_cuda_graph(strict, name):
         assert_equal(replayed, results(module, x, grad=grad))
 
 
+@needs_kernels_on_gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 @pytest.mark.parametrize("name", [*OPERATORS, "GEI"])
 def test_another_gpu(strict, name):
@@ -210,9 +225,12 @@ HUGE = {
 }
 
 
-@needs_gpu
+@needs_kernels_on_gpu
 @pytest.mark.parametrize("name", HUGE)
 def test_last_sample_of_a_huge_batch(name):
+    # What the last case left in PyTorch's reserve is free too.
+    gc.collect()
+    torch.cuda.empty_cache()
     if torch.cuda.mem_get_info()[0] < 60 * 2**30:
         pytest.skip("needs 60 GiB of free GPU memory")
     build, shape = HUGE[name]

@@ -5,12 +5,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gaitkernels import FPSL, functional, reference
-from gaitkernels.ops.fpsl import launch, patches
+from gaitkernels.ops import hardware
+from gaitkernels.ops.fpsl import patches, products
 from gaitkernels.ops.fpsl.grouped import grouped_fpsl
 from tests.accuracy import (
+    assert_accurate,
     assert_close,
     assert_matches_reference,
-    assert_within,
     dtypes,
     errors,
     in_layout,
@@ -25,27 +26,6 @@ def winograd(*args, **options):
     return lambda layers: layers.FPSL(*args, **{"algorithm": "winograd", **options})
 
 
-def assert_accurate(build, device, x, dtype, factor):
-    """Gradients are compared given our own signs, and the signs may differ only within rounding of zero."""
-    x, (ours, exact) = x.to(dtype), twins(build, device, dtype)
-    pytorch = build(reference).to(device, dtype)
-    pytorch.load_state_dict(ours.state_dict())
-    grad = torch.randn(len(x), ours.out_channels, *x.shape[2:]).to(dtype)
-    got, truth = results(ours, x.to(device), grad=grad), exact(x.double())
-    assert_within(factor, got[:1], [pytorch(x.to(device))], [truth])
-    positive = got[0].cpu() > 0
-    assert (truth[positive != (truth > 0)].abs() <= 10 * torch.finfo(dtype).eps * truth.abs().max()).all()
-    routed = torch.where(positive, grad.double(), grad.double() * 0.01)
-    exact.negative_slope = pytorch.negative_slope = None
-    theirs, truths = results(pytorch, x.to(device), grad=routed), results(exact, x.double(), grad=routed)
-    if device.type == "cpu" and dtype == torch.float32:
-        # oneDNN sums a weight gradient in an order that depends on the CPU, and its error varies fourfold with that.
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-            native = results(pytorch, x, grad=routed)[2]
-        theirs[2] = max(theirs[2], native, key=lambda gradient: errors(gradient, truths[2]))
-    assert_within(factor, got[1:], theirs[1:], truths[1:])
-
-
 @dtypes
 @layouts
 @pytest.mark.parametrize("algorithm", ["winograd", "direct"])
@@ -55,26 +35,18 @@ def test_accuracy(device, dtype, channels_last, algorithm):
     assert_accurate(winograd(32, 48, 1, algorithm=algorithm), device, x, dtype, factor)
 
 
-@pytest.mark.parametrize(("ins", "outs"), [(1, 32), (32, 32), (32, 64), (64, 128), (128, 128), (40, 136)])
-def test_a_cards_own_tiles(card, monkeypatch, ins, outs):
-    if card.type == "cpu" and outs >= 128:
-        # The narrow layers test the card's block of weights, whose many programs are slow to interpret.
-        monkeypatch.setattr(launch.tiles, "weights_block", lambda family: 4096)
-    clips, third, width = (4, 5, 44) if card.type == "cuda" else (1, 1, 3)
-    x = in_layout(torch.randn(clips, ins, 6, 3 * third, width), ins != 40)
-    parts = [third, 2 * third] if outs < 128 else 1
-    assert_accurate(winograd(ins, outs, parts=parts, algorithm="auto"), card, x, torch.float16, 10)
-
-
-def test_many_blocks_and_splits(kernels, monkeypatch):
-    monkeypatch.setattr(launch.tiles, "table_block", lambda family: 64)
-    monkeypatch.setattr(launch.table_kernels, "MAX_CHUNKS", type(launch.table_kernels.MAX_CHUNKS)(4))
-    monkeypatch.setattr(
-        launch.hardware,
-        "describe",
-        lambda device, real=launch.hardware.describe: real(device)._replace(multiprocessors=100),
+@pytest.mark.parametrize("parts", [[30, 10], [28, 12]], ids=["single pixels", "runs"])
+def test_many_blocks_and_splits(kernels, monkeypatch, parts):
+    """Each group's table has several chunks of several blocks, and its weight gradient has several splits."""
+    card = hardware.describe(kernels)._replace(multiprocessors=100)
+    monkeypatch.setattr(hardware, "describe", lambda device: card)
+    monkeypatch.setattr(products, "_table_block", lambda card, run: 64)
+    monkeypatch.setattr(products, "_SERIAL_PIXELS", 0)
+    monkeypatch.setattr(products, "_MAX_CHUNKS", 4)
+    monkeypatch.setattr(products, "_plan", products._plan.__wrapped__)
+    assert_matches_reference(
+        winograd(8, 8, parts=parts, negative_slope=None), kernels, sparse_features(1, 8, 6, 40, 50)
     )
-    assert_matches_reference(winograd(8, 8, parts=[30, 10], negative_slope=None), kernels, torch.randn(1, 8, 6, 40, 50))
 
 
 def test_many_patches(portable, monkeypatch):
@@ -134,7 +106,7 @@ def test_float16_results_of_16000_stay_finite(kernels, pattern):
 
 
 def test_tf32_is_rounded_not_truncated(kernels, monkeypatch):
-    monkeypatch.setattr(launch, "uses_tf32", lambda x: True)
+    monkeypatch.setattr(hardware, "uses_tf32", lambda x: True)
     (layer, exact), x = (
         twins(winograd(32, 32, 0, negative_slope=None, algorithm="direct"), kernels),
         torch.rand(1, 32, 3, 4, 4),

@@ -45,9 +45,9 @@ def device(request, strict, monkeypatch):
         monkeypatch.setattr(extension, "runtime_problem", lambda: None)
         monkeypatch.setattr(extension, "_stream", lambda device: 0)
         monkeypatch.setattr(dispatch, "gpu_obstacle", lambda device: None)
-        monkeypatch.setattr(hardware, "describe", lambda device: hardware.Hardware("hopper", 2))
-    elif extension.load_problem:
-        pytest.skip(extension.load_problem)
+        monkeypatch.setattr(hardware, "describe", lambda device: hardware.INTERPRETER._replace(multiprocessors=2))
+    elif obstacle := extension.obstacle(DEVICE, torch.uint8):
+        pytest.skip(obstacle)
     with backend("triton"):
         yield DEVICE
 

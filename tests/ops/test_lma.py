@@ -30,10 +30,6 @@ def test_equals_the_reference(device, dtype, channels_last):
     assert_identical(FrameMax(), reference.FrameMax(), x, device, [1, 11, 4])
 
 
-def test_a_cards_own_tiles(card):
-    assert_identical(LMA(), reference.LMA(), tied(2, 5, 7, 9, 11), card)
-
-
 @settings(max_examples=25)
 @given(st.tuples(*[st.integers(1, 5)] * 4), st.sampled_from([1, 2, 3, 5, 257]), st.integers(0, 7), st.booleans())
 def test_any_shape(device, shape, window, extra, channels_last):

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gaitkernels
 from gaitkernels import FPSL, LMA, Branches, FrameMax, SpatialPool, Stack
-from gaitkernels.ops.fpsl import launch
+from gaitkernels.ops.fpsl import products
 from tests.accuracy import assert_close, assert_matches_reference, results, sparse_features, twins
 
 
@@ -27,15 +27,15 @@ def test_forked_stack(device, lengths, bias):
     assert_matches_reference(lambda layers: forked(layers, bias=bias), device, x, lengths, input_grad=False)
 
 
-def test_a_cards_own_tiles(card):
+@pytest.mark.parametrize("slope", [0.01, 0.0, -0.5, None])
+@pytest.mark.parametrize(("outs", "lengths"), [(8, None), (40, [11, 1, 5])], ids=["equal", "ragged"])
+def test_first_layer_of_one_channel(device, outs, lengths, slope):
     def build(layers):
-        return layers.Stack(
-            layers.FPSL(8, 64, 0), layers.LMA(), layers.SpatialPool(), layers.FPSL(64, 32, 0), layers.FrameMax()
-        )
+        first = layers.FPSL(1, outs, 0, negative_slope=slope)
+        return layers.Stack(first, layers.FPSL(outs, 8, 0, negative_slope=slope), layers.FrameMax())
 
-    x = torch.randn(1, 8, 6, 2, 6)
-    x[..., :4] = 0
-    assert_matches_reference(build, card, x, input_grad=False)
+    x = sparse_features(3, 1, 12, 5, 14)[..., 3:]
+    assert_matches_reference(build, device, x, lengths, input_grad=False)
 
 
 links = st.fixed_dictionaries(
@@ -51,6 +51,13 @@ links = st.fixed_dictionaries(
 )
 
 
+TIED = [
+    {"outs": 8, "parts": 1, "window": window, "pool": 1, "bias": bias, "slope": 0.2, "algorithm": "winograd"}
+    for window, bias in ((1, True), (3, False))
+]
+
+
+@example(TIED, [12], False, True)
 @settings(max_examples=12)
 @given(
     st.lists(links, min_size=1, max_size=2),
@@ -70,6 +77,9 @@ def test_any_stack(device, chain, lengths, collapse, input_grad):
 
     torch.manual_seed(0)
     x = sparse_features(len(lengths), 3, 22, 8, 9)
+    if input_grad and chain[0]["bias"] and chain[-1]["algorithm"] == "winograd":
+        # A bias turns the background into identical frames, whose ties Winograd breaks in its own way.
+        x += torch.randn_like(x)
     assert_matches_reference(build, device, x, lengths, input_grad=input_grad)
 
 
@@ -98,11 +108,16 @@ def test_padding_may_hold_anything(device):
 
 
 def test_background_is_left_out_of_the_table(kernels, monkeypatch):
-    listed, convolve = [], launch.convolve
-    monkeypatch.setattr(
-        launch, "convolve", lambda *args: listed.append(int(args[3].segments[:, 1].sum())) or convolve(*args)
-    )
-    x = torch.zeros(1, 8, 15, 9, 9, device=kernels)
+    listed, prepare = [], products._prepare
+
+    def count_live_pixels(*args):
+        table = prepare(*args)
+        first, count, _ = table[0].tolist()
+        listed.append(sum(live.bit_count() for live in table[first : first + count, 2].tolist()))
+        return table
+
+    monkeypatch.setattr(products, "_prepare", count_live_pixels)
+    x = torch.zeros(1, 8, 15, 12, 9, device=kernels)
     x[:, :, 2, 4, 4] = 1
     Stack(*[FPSL(8, 8, 0) for _ in range(3)]).to(kernels)(x)
     # The reach grows by one pixel and one frame for each layer, and enters the second time tile at the third.

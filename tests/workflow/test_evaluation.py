@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from gaitkernels import GaitFM, GaitViT, functional
 from gaitkernels.data import open_dataset, synthetic
 from gaitkernels.data.walk import Label
-from gaitkernels.evaluation import Embeddings, Protocol, distances, embed, evaluate, identify, rank1
+from gaitkernels.evaluation import Embeddings, Protocol, cross_view, distances, embed, evaluate, identify, rank1
 from gaitkernels.evaluation.cross_view import ViewTable
 from tests.accuracy import assert_close, needs_gpu
 from tests.workflow.trees import write_opengait_tree, write_pickle
@@ -62,9 +62,27 @@ def test_tables_equal_a_direct_search_in_blocks_of_any_size(walks, block):
 def test_distances_come_in_bounded_blocks(monkeypatch):
     monkeypatch.setattr(distances, "BLOCK", 1000)
     values = torch.randn(300, 2, 2)
-    blocks = distances.distance_blocks(values, torch.arange(300), values, torch.device("cpu"))
+    blocks = distances.distance_blocks(values, torch.arange(300), values, torch.arange(300), torch.device("cpu"))
     sizes = [block.numel() for _, block in blocks]
     assert max(sizes) <= 1000 and sum(sizes) == 300 * 300
+
+
+def test_a_gallery_that_fits_and_the_probes_each_reach_the_device_once(monkeypatch):
+    class CountsUploads(torch.overrides.TorchFunctionMode):
+        walks = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.Tensor.to and args[0].dim() == 3:
+                self.walks += len(args[0])
+            return function(*args, **kwargs or {})
+
+    monkeypatch.setattr(distances, "BLOCK", 200)
+    for module in (distances, cross_view):
+        monkeypatch.setattr(module, "room_for", lambda embedding, device: 60)
+    labels = [Label(*walk) for walk in product("abcdefghijklmnopqrst", "gp", "012")]
+    with CountsUploads() as uploads:
+        rank1(Embeddings(torch.randn(len(labels), 4, 3), labels, ""), ONE_PROBE_SET)
+    assert uploads.walks == len(labels)
 
 
 def test_casia_b_with_the_authors_checkpoint(tmp_path, command, refusal):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gaitkernels import GaitViT
+from gaitkernels import GaitFM, GaitViT
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.data import open_dataset, prepare
 from gaitkernels.data.dropped import Dropped
@@ -21,6 +21,7 @@ from gaitkernels.evaluation.closed_set import closed_set
 from gaitkernels.evaluation.recognizer import Recognizer
 from gaitkernels.support.files import sole_writer
 from gaitkernels.training import loop, tasks, train
+from gaitkernels.training import step as steps_module
 from gaitkernels.training.batches import ClipBatches, CycleBatches, Cycles
 from gaitkernels.training.recipes import make_recipe
 from gaitkernels.training.step import Step
@@ -38,6 +39,7 @@ def scalars(run, tag):
 
 def change_losses(monkeypatch, kind, change):
     """Pass each step's number and losses through `change`."""
+    monkeypatch.setattr(steps_module, "WARM_UP_STEPS", math.inf)  # a CUDA graph would call neither again
     forward, steps = kind.forward, itertools.count(1)
     monkeypatch.setattr(kind, "forward", lambda *inputs: change(next(steps), forward(*inputs)))
 
@@ -223,12 +225,20 @@ def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gai
 
 @needs_gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_graphed_step_follows_the_eager_one(dtype):
-    curves = []
+@pytest.mark.parametrize("kind", ["GaitFM", "GaitViT"])
+def test_a_graphed_step_follows_the_eager_one_through_a_change_of_rate(dtype, kind):
+    curves, weights = [], []
     for graph in (False, True):
         torch.manual_seed(0)
-        model = GaitViT(4, width=64, heads=2, layers=2, hidden=64).cuda()
-        step = Step(tasks.GaitViTLosses(model, 0.0), dtype, 1e-3, 0.0, graph=graph)
-        batches = [(torch.rand(8, 1, 64, 64, device="cuda"), torch.randint(4, (8,), device="cuda")) for _ in range(12)]
-        curves.append(torch.cat([step(*batch) for batch in batches]))
+        if kind == "GaitFM":
+            losses, shape = tasks.GaitFMLosses(GaitFM(classes=4, height=16, parts=2), 0.2, 0.0), (8, 6, 16, 11)
+        else:
+            losses, shape = tasks.GaitViTLosses(GaitViT(4, width=64, heads=2, layers=2, hidden=64), 0.0), (8, 1, 64, 64)
+        step, curve = Step(losses.cuda(), dtype, 1e-3, 0.0, graph=graph), []
+        for number in range(12):
+            step.set_learning_rate(1e-3 if number < 8 else 0.0)
+            curve.append(step(torch.rand(shape, device="cuda"), torch.randint(4, (8,), device="cuda")))
+            weights.append(next(losses.parameters()).detach().clone())
+        assert torch.equal(weights[-1], weights[-5])
+        curves.append(torch.cat(curve))
     torch.testing.assert_close(*curves, rtol=1e-3, atol=0)

@@ -19,6 +19,11 @@ class Link(NamedTuple):
     pool: int = 1
     collapse: bool = False
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a maximum may be taken before the activation."""
+        return self.negative_slope is None or self.negative_slope >= 0
+
     def resolved_algorithm(self, input_needs_grad: bool) -> str:
         """Winograd's rounding breaks ties between identical frames. Only the gradient of the chain's input notices."""
         return "direct" if input_needs_grad and self.algorithm == "auto" else self.algorithm
@@ -29,6 +34,11 @@ class Chain(NamedTuple):
 
     links: list[Link]
     branches: list["Chain"]
+
+    @property
+    def forks(self) -> bool:
+        """Whether its input has several readers."""
+        return not self.links and len(self.branches) > 1
 
     def first_links(self) -> list[Link]:
         return self.links[:1] or [link for branch in self.branches for link in branch.first_links()]

@@ -41,10 +41,10 @@ def _run_frames(chain: Chain, x: Tensor, input_needs_grad: bool, reached: Tensor
 
 def _window(link: Link, x: Tensor) -> int:
     """The maximum over a short clip is taken as one window, before the activation, so that its frames are not kept."""
-    keeps_order = link.negative_slope is None or link.negative_slope >= 0
     # A traced graph would fix the clip's length.
     is_eager = not torch.compiler.is_compiling() and not torch.jit.is_tracing()
-    if link.collapse and link.window == link.pool == 1 and keeps_order and is_eager and x.size(2) <= _LONGEST_WINDOW:
+    is_short = is_eager and x.size(2) <= _LONGEST_WINDOW
+    if link.collapse and link.window == link.pool == 1 and link.keeps_order and is_short:
         return x.size(2)
     return link.window
 

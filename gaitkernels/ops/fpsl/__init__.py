@@ -9,7 +9,7 @@ from gaitkernels.ops.fpsl.winograd import choose_tile
 from gaitkernels.ops.fpsl.with_torch import torch_fpsl
 from gaitkernels.ops.tensors import is_channels_last
 from gaitkernels.reference.checks import check_choice
-from gaitkernels.reference.fpsl import ALGORITHMS, Parts, Triple, check_fpsl
+from gaitkernels.reference.fpsl import ALGORITHMS, Parts, Triple, check_fpsl, triple
 
 
 def fpsl(
@@ -35,9 +35,12 @@ def fpsl(
     heights = check_fpsl(x, weight, bias, parts)
     check_choice("algorithm", algorithm, ALGORITHMS)
     dtype, channels_last = paths.compute_dtype(x, weight), is_channels_last(x)
-    geometry, tile = paths.geometry_obstacle(weight, stride, padding), choose_tile(algorithm, x.size(1), dtype)
-    faster = (algorithm == "winograd" and x.is_cuda) or paths.kernels_are_faster(x, weight, len(heights), tile)
-    use_kernels = dispatch.use_kernels("FPSL", geometry or dispatch.triton_obstacle(x.device, dtype), faster=faster)
+    geometry = paths.geometry_obstacle(weight.shape[3:], triple("stride", stride, 1), triple("padding", padding, 0))
+    tile = choose_tile(algorithm, x.size(1), dtype)
+    obstacle = geometry or dispatch.triton_obstacle(x.device, dtype)
+    is_asked_for = algorithm == "winograd" and x.is_cuda
+    faster = obstacle is None and (is_asked_for or paths.kernels_are_faster(x, weight, len(heights), tile))
+    use_kernels = dispatch.use_kernels("FPSL", obstacle, faster=faster)
     if geometry is not None or x.size(0) == 0:
         return reference.fpsl(x, weight, bias, stride, padding, parts=heights, negative_slope=negative_slope)
     if use_kernels:

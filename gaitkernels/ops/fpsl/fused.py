@@ -1,4 +1,4 @@
-"""The two differentiable pieces that fused convolutions are chained from: `to_planes`, then `convolve` per layer."""
+"""The differentiable pieces that fused convolutions are chained from: `to_planes` or `stem`, then `convolve`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gaitkernels.ops.fpsl.layer import Clips, Layer, Table
-from gaitkernels.ops.fpsl.shapes import Strips
+from gaitkernels.ops.fpsl.layer import Clips, Layer
 from gaitkernels.ops.fpsl.winograd import FORMS
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent, empty, is_channels_last, present
@@ -40,7 +39,7 @@ def _empty_planes(like: Tensor, tile: int, images: Sequence[int], channels: int)
         )
     # Anomaly detection would take what the background happens to hold for a result.
     allocate = like.new_zeros if torch.is_anomaly_enabled() else like.new_empty
-    return allocate(FORMS[int(tile)].planes, slabs, height, width, channels)
+    return allocate((FORMS[int(tile)].planes, slabs, height, width, channels))
 
 
 class Entry(NamedTuple):
@@ -63,10 +62,10 @@ class ToPlanes(Operator, name="frames_to_planes"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], x: Tensor, settings: Entry) -> None:
-        from gaitkernels.ops.fpsl import launch
+        from gaitkernels.ops.fpsl import passes
 
         planes, occupancy = outputs
-        launch.frames_to_planes(x, planes, occupancy, settings.clips, FORMS[settings.tile])
+        passes.frames_to_planes(x, planes, occupancy, settings.clips, FORMS[settings.tile])
 
     @staticmethod
     def keep(outputs: Sequence[Tensor], x: Tensor, settings: Entry) -> Sequence[Tensor]:
@@ -86,17 +85,68 @@ class ToPlanesBackward(Operator, name="frames_to_planes_backward"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], d_planes: Tensor, settings: Entry) -> None:
-        from gaitkernels.ops.fpsl import launch
+        from gaitkernels.ops.fpsl import passes
 
-        launch.frames_to_planes_backward(d_planes, outputs[0], settings.clips, FORMS[settings.tile])
-
-
-def _empty_table(occupancy: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    return occupancy.new_empty(occupancy.numel(), dtype=torch.int64), occupancy.new_empty(groups, 2, dtype=torch.int32)
+        passes.frames_to_planes_backward(d_planes, outputs[0], settings.clips, FORMS[settings.tile])
 
 
-def _table(entries: Tensor, segments: Tensor, planes: Tensor, layer: Layer) -> Table:
-    return Table(entries, segments, Strips(tuple(layer.heights), segments.size(0), planes.size(3)))
+def _layer_outputs(x: Tensor, height: int, width: int, channels: int, layer: Layer) -> tuple[Tensor, ...]:
+    """A layer's result, its occupancy, and what the backward pass needs: the codes and the reach."""
+    end, clips, image = layer.ending(), layer.clips, (height // layer.pool, width // layer.pool)
+    reach, clips = x.new_empty((clips.slabs(layer.tile), height, width), dtype=torch.int8), clips.pooled(layer.window)
+    if layer.next_tile:
+        images = (clips.slabs(layer.next_tile), *image)
+        out, occupancy = _empty_planes(x, layer.next_tile, images, channels), x.new_empty(images, dtype=torch.int16)
+    else:
+        time = () if layer.collapse else (clips.frames,)
+        out, occupancy = empty(x, (clips.count, channels, *time, *image), layer.channels_last), absent(x)
+    steps = 0 if not layer.keeps_codes else clips.count if layer.collapse else clips.slabs(end.step)
+    return out, occupancy, x.new_empty((steps, *image, channels), dtype=end.code_dtype), reach
+
+
+class Stem(Operator, name="stem"):
+    """Clips `[N, 1, D, H, W]` that need no gradient, straight to the second layer's planes."""
+
+    @staticmethod
+    def allocate(x: Tensor, weight: Tensor, settings: Layer) -> tuple[Tensor, ...]:
+        return _layer_outputs(x, x.size(3), x.size(4), weight.size(1), settings)
+
+    @staticmethod
+    def compute(outputs: Sequence[Tensor], x: Tensor, weight: Tensor, settings: Layer) -> None:
+        from gaitkernels.ops.fpsl import passes
+
+        (out, occupancy, codes, reach), x = outputs, x.contiguous()
+        passes.stem_reach(x, reach, settings)
+        passes.finish(x, weight.contiguous(), reach, None, out, occupancy, present(codes), settings)
+
+    @staticmethod
+    def keep(outputs: Sequence[Tensor], x: Tensor, weight: Tensor, settings: Layer) -> Sequence[Tensor]:
+        return x, weight, *outputs[2:]
+
+    @staticmethod
+    def backward(
+        grad: Tensor, kept: list[Tensor], needed: Sequence[bool], settings: Layer, twin_grad: Tensor | None = None
+    ) -> Sequence[Tensor | None]:
+        return None, *StemBackward.apply(grad, twin_grad, *kept, settings)
+
+
+class StemBackward(Operator, name="stem_backward"):
+    @staticmethod
+    def allocate(
+        grad: Tensor, twin_grad: Tensor | None, x: Tensor, weight: Tensor, codes: Tensor, reach: Tensor, settings: Layer
+    ) -> tuple[Tensor, ...]:
+        return (weight.new_empty(weight.shape),)
+
+    @staticmethod
+    def compute(
+        outputs: Sequence[Tensor], grad: Tensor, twin_grad: Tensor | None, x: Tensor, weight: Tensor, codes: Tensor,
+        reach: Tensor, settings: Layer,
+    ) -> None:  # fmt: skip
+        from gaitkernels.ops.fpsl import passes
+
+        passes.finish_backward(
+            grad, twin_grad, reach, present(codes), x.contiguous(), outputs[0], None, settings, has_bias=False
+        )
 
 
 class Convolve(Operator, name="convolve_planes"):
@@ -106,35 +156,20 @@ class Convolve(Operator, name="convolve_planes"):
     def allocate(
         x: Tensor, occupancy: Tensor, weight: Tensor, bias: Tensor | None, settings: Layer
     ) -> tuple[Tensor, ...]:
-        end, clips = settings.ending(x.size(2), x.size(3)), settings.clips.pooled(settings.window)
-        height, width, channels = end.height // end.pool, end.out_width, weight.size(1)
-        if settings.next_tile:
-            out = _empty_planes(x, settings.next_tile, (clips.slabs(settings.next_tile), height, width), channels)
-            next_occupancy = occupancy.new_empty(out.shape[1:4])
-        else:
-            time = () if settings.collapse else (clips.frames,)
-            out = empty(x, (clips.count, channels, *time, height, width), settings.channels_last)
-            next_occupancy = absent(x)
-        steps = 0 if not settings.keeps_codes else clips.count if settings.collapse else clips.slabs(end.step)
-        codes = x.new_empty(steps, height, width, channels, dtype=end.code_dtype)
-        reach = torch.empty_like(occupancy, dtype=torch.int8)
-        return out, next_occupancy, codes, reach, *_empty_table(occupancy, weight.size(0))
+        return _layer_outputs(x, x.size(2), x.size(3), weight.size(1), settings)
 
     @staticmethod
     def compute(
         outputs: Sequence[Tensor], x: Tensor, occupancy: Tensor, weight: Tensor, bias: Tensor | None, settings: Layer
     ) -> None:
-        from gaitkernels.ops.fpsl import launch
+        from gaitkernels.ops.fpsl import passes, products
 
-        out, next_occupancy, codes, reach, entries, segments = outputs
-        form = FORMS[settings.tile]
-        table = _table(entries, segments, x, settings)
-        launch.fill_table(table, occupancy, form, reach)
+        out, next_occupancy, codes, reach = outputs
         y = _empty_planes(x, settings.tile, occupancy.shape, weight.size(1))
-        launch.convolve(x, weight, y, table, form)
+        products.convolve(x, occupancy, weight, y, reach, settings)
         if settings.lengths is not None and not settings.next_tile and not settings.collapse:
             out.zero_()
-        launch.finish(y, reach, bias, out, present(next_occupancy), present(codes), settings)
+        passes.finish(y, None, reach, bias, out, present(next_occupancy), present(codes), settings)
 
     @staticmethod
     def keep(
@@ -146,10 +181,10 @@ class Convolve(Operator, name="convolve_planes"):
     def backward(
         grad: Tensor, kept: list[Tensor], needed: Sequence[bool], settings: Layer, twin_grad: Tensor | None = None
     ) -> Sequence[Tensor | None]:
-        occupancy, weight, bias, codes, reach, entries, segments = kept[1:]
+        occupancy, weight, bias, codes, reach = kept[1:]
         dy, d_bias = FinishBackward.apply(grad, twin_grad, reach, codes, bias, settings)
         # Popping the input frees it before its gradient, which is as large, is allocated.
-        d_weight = WeightGrad.apply(kept.pop(0), dy, weight, entries, segments, settings)[0] if needed[2] else None
+        d_weight = WeightGrad.apply(kept.pop(0), occupancy, dy, weight, settings)[0] if needed[2] else None
         dx = InputGrad.apply(dy, occupancy, weight, settings)[0] if needed[0] else None
         return dx, None, d_weight, d_bias if settings.bias_grad else None
 
@@ -172,12 +207,12 @@ class FinishBackward(Operator, name="finish_planes_backward"):
         bias: Tensor | None,
         settings: Layer,
     ) -> None:
-        from gaitkernels.ops.fpsl import launch
+        from gaitkernels.ops.fpsl import passes
 
         dy, d_bias = outputs
         pixel_sums = d_bias.new_empty(settings.clip_count, *dy.shape[2:]) if settings.bias_grad else None
-        launch.finish_backward(
-            grad, twin_grad, reach, present(codes), dy, pixel_sums, settings, has_bias=bias is not None
+        passes.finish_backward(
+            grad, twin_grad, reach, present(codes), None, dy, pixel_sums, settings, has_bias=bias is not None
         )
         if pixel_sums is not None:
             torch.sum(pixel_sums, (0, 2), out=d_bias)
@@ -185,24 +220,16 @@ class FinishBackward(Operator, name="finish_planes_backward"):
 
 class WeightGrad(Operator, name="convolve_weights_backward"):
     @staticmethod
-    def allocate(
-        x: Tensor, dy: Tensor, weight: Tensor, entries: Tensor, segments: Tensor, settings: Layer
-    ) -> tuple[Tensor, ...]:
+    def allocate(x: Tensor, occupancy: Tensor, dy: Tensor, weight: Tensor, settings: Layer) -> tuple[Tensor, ...]:
         return (weight.new_empty(weight.shape),)
 
     @staticmethod
     def compute(
-        outputs: Sequence[Tensor],
-        x: Tensor,
-        dy: Tensor,
-        weight: Tensor,
-        entries: Tensor,
-        segments: Tensor,
-        settings: Layer,
+        outputs: Sequence[Tensor], x: Tensor, occupancy: Tensor, dy: Tensor, weight: Tensor, settings: Layer
     ) -> None:
-        from gaitkernels.ops.fpsl import launch
+        from gaitkernels.ops.fpsl import products
 
-        launch.weight_grad(x, dy, outputs[0], _table(entries, segments, x, settings), FORMS[settings.tile])
+        products.weight_grad(x, occupancy, dy, outputs[0], settings)
 
 
 class InputGrad(Operator, name="convolve_planes_backward"):
@@ -212,17 +239,30 @@ class InputGrad(Operator, name="convolve_planes_backward"):
 
     @staticmethod
     def compute(outputs: Sequence[Tensor], dy: Tensor, occupancy: Tensor, weight: Tensor, settings: Layer) -> None:
-        from gaitkernels.ops.fpsl import launch
+        from gaitkernels.ops.fpsl import products
 
-        table, form = _table(*_empty_table(occupancy, weight.size(0)), dy, settings), FORMS[settings.tile]
-        launch.fill_table(table, occupancy, form, None, settings.dense_grad)
-        launch.convolve(dy, weight, outputs[0], table, form, transpose=True)
+        products.convolve(dy, occupancy, weight, outputs[0], None, settings)
+
+
+def _clips(x: Tensor, lengths: list[int] | None) -> Clips:
+    return Clips(x.size(0), x.size(2) if lengths is None else max(lengths), lengths)
 
 
 def to_planes(x: Tensor, tile: int, lengths: list[int] | None = None) -> Planes:
     values, occupancy = ToPlanes.apply(x, Entry(x.size(0), x.size(2), lengths, tile, is_channels_last(x)))
-    clips = Clips(x.size(0), x.size(2) if lengths is None else max(lengths), lengths)
-    return Planes(values, occupancy, clips, tile, dense_grad=needs_grad(x), twin=values)
+    return Planes(values, occupancy, _clips(x, lengths), tile, dense_grad=needs_grad(x), twin=values)
+
+
+def stem(
+    x: Tensor, weight: Tensor, negative_slope: float | None, lengths: list[int] | None, next_tile: int, forked: bool
+) -> Planes:
+    """One strip, with no bias and no pooling, into Winograd planes: see `kernels/stem.py`."""
+    layer = Layer(
+        x.size(0), x.size(2), lengths, [x.size(3)], next_tile, True, negative_slope, 1, 1, next_tile, False, True,
+        dense_grad=False, input_grad=False, weight_grad=needs_grad(weight), bias_grad=False,
+    )  # fmt: skip
+    out, occupancy, *_, last = Stem.apply(x, weight, layer, forked=forked)
+    return Planes(out, occupancy, _clips(x, lengths), next_tile, False, last if forked else out)
 
 
 def convolve(
@@ -244,7 +284,7 @@ def convolve(
         rows = [strip.expand(height, -1) for strip, height in zip(bias.float().expand(len(heights), -1), heights)]
         bias = torch.cat(rows)
     layer = Layer(
-        *x.clips, heights, x.tile, negative_slope, window, pool, next_tile, collapse, channels_last,
+        *x.clips, heights, x.tile, False, negative_slope, window, pool, next_tile, collapse, channels_last,
         x.dense_grad, needs_grad(x.values), needs_grad(weight), needs_grad(bias),
     )  # fmt: skip
     out, occupancy, *_, last = Convolve.apply(x.values, x.occupancy, weight, bias, layer, forked=forked)

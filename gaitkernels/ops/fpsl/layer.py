@@ -1,12 +1,13 @@
-"""One fused layer's settings, the clips that pass through it, and its table of pixels."""
+"""One fused layer's settings, and the clips that pass through it."""
 
+from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gaitkernels.ops.fpsl.shapes import Ending, Strips
+from gaitkernels.ops.fpsl.shapes import Ending
 from gaitkernels.ops.fpsl.winograd import FORMS
 from gaitkernels.ops.tensors import cdiv, upload
 
@@ -43,14 +44,6 @@ class Clips(NamedTuple):
         return upload(list(zip(self.lengths, *starts)), device)
 
 
-class Table(NamedTuple):
-    """The pixels that a convolution computes: see `kernels/table.py`."""
-
-    entries: Tensor
-    segments: Tensor
-    strips: Strips
-
-
 class Layer(NamedTuple):
     """A convolution, then max-pooling over `window` frames and `pool` x `pool` pixels, then LeakyReLU."""
 
@@ -58,7 +51,9 @@ class Layer(NamedTuple):
     frames: int
     lengths: list[int] | None
     heights: list[int]
+    # The input: planes of this tile size, or for a `stem` clips of one channel.
     tile: int
+    stem: bool
     negative_slope: float | None
     window: int
     pool: int
@@ -85,8 +80,12 @@ class Layer(NamedTuple):
         selects = self.negative_slope is not None or self.window > 1 or self.pool > 1 or self.collapse
         return selects and (self.input_grad or self.weight_grad or self.bias_grad)
 
-    def ending(self, height: int, width: int, tf32: bool = False) -> Ending:
-        target = FORMS[int(self.next_tile)] if self.next_tile else None
-        return Ending(
-            FORMS[int(self.tile)], target, self.collapse, int(self.window), int(self.pool), height, width, tf32
-        )
+    def ending(self, height: int = 0, width: int = 0, tf32: bool = False) -> Ending:
+        """Tracing leaves the size out, since a symbol cannot be looked up."""
+        forms = int(self.tile), int(self.next_tile)
+        return _ending(*forms, self.stem, self.collapse, int(self.window), int(self.pool), height, width, tf32)
+
+
+@cache
+def _ending(tile: int, next_tile: int, *rest: Any) -> Ending:
+    return Ending(FORMS[tile], FORMS.get(next_tile), *rest)

@@ -3,12 +3,9 @@
 import torch
 from torch import Tensor
 
+from gaitkernels.ops import tuning
 from gaitkernels.ops.fpsl.winograd import FORMS, Form
 from gaitkernels.ops.tensors import cdiv
-from gaitkernels.reference.fpsl import Triple, triple
-
-# The kernels' launches cost the host about as long as cuDNN takes for this much work, or for six strips of any size.
-_GPU_FLOPS, _GPU_FLOPS_PER_STRIP = 10**11, 2 * 10**10
 
 
 def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
@@ -21,9 +18,8 @@ def compute_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
     return x.dtype
 
 
-def geometry_obstacle(weight: Tensor, stride: Triple, padding: Triple) -> str | None:
-    steps, pads = triple("stride", stride, 1), triple("padding", padding, 0)
-    if weight.shape[3:] != (3, 3, 3) or steps != (1, 1, 1) or pads != (1, 1, 1):
+def geometry_obstacle(kernel_size: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]) -> str | None:
+    if kernel_size != (3, 3, 3) or stride != (1, 1, 1) or padding != (1, 1, 1):
         return "the kernels take only kernel_size=3, stride=1 and padding=1"
     return None
 
@@ -39,6 +35,9 @@ def saves(form: Form, frames: int, percent: int) -> bool:
 
 def kernels_are_faster(x: Tensor, weight: Tensor, strips: int, tile: int) -> bool:
     """cuDNN runs one large convolution near the card's peak, but loses much of that on slices and on joining them."""
-    if not x.is_cuda or flops(x, weight) + (strips - 1) * _GPU_FLOPS_PER_STRIP < _GPU_FLOPS:
+    if not x.is_cuda:
         return False
-    return saves(FORMS[tile], x.size(2), 60 if strips == 1 else 100)
+    work = flops(x, weight) + (strips - 1) * tuning.crossover(x.device, "fpsl_flops_per_strip")
+    return work >= tuning.crossover(x.device, "fpsl_flops") and saves(
+        FORMS[tile], x.size(2), 60 if strips == 1 else 100
+    )

@@ -7,7 +7,6 @@ Winograd's F(m, 3) computes a tile of m frames from m + 2 "planes", each a 2D co
 where the window is the tile's frames and one more on each side.
 """
 
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +18,7 @@ GROWTH = 4.0
 MIN_CHANNELS = 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False)
 class Form:
     tile: int
     planes: int
@@ -27,10 +26,6 @@ class Form:
     input: np.ndarray
     weight: np.ndarray
     output: np.ndarray
-
-    def __repr__(self) -> str:
-        # Triton names compiled kernels by this, so it must change when a coefficient does.
-        return f"F{self.tile}_{zlib.crc32(self.input.tobytes() + self.weight.tobytes() + self.output.tobytes()):x}"
 
 
 def _winograd(*points: float) -> Form:

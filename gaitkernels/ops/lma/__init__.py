@@ -8,15 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gaitkernels import reference
-from gaitkernels.ops import dispatch
+from gaitkernels.ops import dispatch, tuning
 from gaitkernels.ops.lma import portable
 from gaitkernels.ops.registry import Operator, needs_grad
 from gaitkernels.ops.tensors import absent, dense, empty, is_channels_last, present
 from gaitkernels.reference.checks import Lengths, check_features, clip_lengths
 from gaitkernels.reference.lma import check_window
 
-# Below this many values, PyTorch's kernel is done before a Triton launch has left the host.
-_GPU_VALUES = 2**22
 # The backward kernel holds a gradient in registers for each window that a frame lies in.
 MAX_OVERLAP = 16
 
@@ -74,7 +72,8 @@ def _by_kernels(
     obstacle = dispatch.triton_obstacle(x.device, x.dtype)
     if window > MAX_OVERLAP * stride:
         obstacle = f"at most {MAX_OVERLAP} windows may overlap"
-    faster = x.is_cuda and (lengths is not None or x.numel() >= _GPU_VALUES)
+    can_run = x.is_cuda and obstacle is None
+    faster = can_run and (lengths is not None or x.numel() >= tuning.crossover(x.device, "lma_values"))
     if not dispatch.use_kernels(name, obstacle, faster=faster) or x.numel() == 0:
         return None
     settings = Settings(window, stride, padding, x.size(2), lengths, is_channels_last(x), needs_grad(x))

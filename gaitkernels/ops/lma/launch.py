@@ -32,7 +32,7 @@ def _describe(x: Tensor, geometry: Sequence[int]) -> Pool:
     _, channels, _, height, width = x.shape
     per_clip = 1 if is_channels_last(x) else channels
     # 16 bytes for each thread of four warps.
-    block = 2**16 if hardware.describe(x.device) == hardware.INTERPRETER else 2048 // x.element_size()
+    block = 2**16 if hardware.describe(x.device).is_interpreter else 2048 // x.element_size()
     window, stride, padding = geometry
     return Pool(window, stride, padding, per_clip, channels * height * width // per_clip, block)
 

@@ -7,152 +7,188 @@ their maximum. `steps.py` explains steps, cells and codes.
 import triton
 import triton.language as tl
 
-from gaitkernels.ops.fpsl.kernels.steps import corner_pixels, first_code, load_reach, locate, nonzero_frames
+from gaitkernels.ops.fpsl.kernels.stem import convolve_frames, load_filters
+from gaitkernels.ops.fpsl.kernels.steps import any_of, corner_pixels, first_code, load_corners, locate, nonzero_frames
 from gaitkernels.ops.fpsl.kernels.timeline import (
-    FIRST_OUT_SLAB,
-    FIRST_SLAB,
     clip_length,
-    clip_start,
+    coefficient,
     combine,
+    first_out_slab,
+    first_slab,
     frame_offsets,
     store_occupancy,
-    store_planes,
 )
 from gaitkernels.ops.numerics import beats, load_float, store_float
 
 
 @triton.jit
-def _load_frames(source, pixels, is_pixel, channels, step, END: tl.constexpr, BLOCK: tl.constexpr):
+def _load_frames(y, plane_stride, reached, pixels, channels, step, END: tl.constexpr, BLOCK: tl.constexpr):
     """The convolution's frames that one step pools."""
-    y, plane_stride, reach, length = source
-    words, frames = load_reach(reach, pixels, is_pixel, step, length, END), ()
+    SLAB: tl.constexpr = END.area * BLOCK.channels
+    first, frames = y + tl.cast(step, tl.int64) * (END.slabs_per_step * SLAB) + (pixels * BLOCK.channels + channels), ()
     for k in tl.static_range(END.slabs_per_step):
-        slab = y + tl.cast(step * END.slabs_per_step + k, tl.int64) * (END.area * BLOCK.channels)
-        live, planes = (words[k] != 0) & (channels < BLOCK.channels), ()
+        live, planes = any_of(reached, k * END.source.tile, END.source.tile) & (channels < BLOCK.channels), ()
         for plane in tl.static_range(END.source.planes):
-            planes = planes + (load_float(slab + plane * plane_stride + (pixels * BLOCK.channels + channels), live),)
+            planes = planes + (load_float(first + plane * plane_stride + k * SLAB, live),)
         for j in tl.static_range(END.source.tile):
-            # Winograd leaves rounding noise in place of an exact zero, and LeakyReLU's gradient would take its sign.
-            reached = words[k] & (0b111 << j) != 0
-            frames = frames + (tl.where(reached, combine(END.source, "output", j, planes), 0.0),)
+            frames = frames + (combine(END.source, "output", j, planes),)
     return frames
 
 
 @triton.jit
-def _pool_in_time(source, bias, cells, channels, step, CORNER: tl.constexpr, END: tl.constexpr, BLOCK: tl.constexpr):
-    """For one corner of each cell, the maximum of each window and which candidate that is."""
-    pixels, is_cell = corner_pixels(cells, CORNER, END), cells < END.out_area
-    frames = _load_frames(source, pixels, is_cell, channels, step, END, BLOCK)
+def _keep_best(best, winner, value, place):
+    wins = beats(value, best)
+    return tl.where(wins, value, best), tl.where(wins, place, winner)
+
+
+@triton.jit
+def _pool(source, bias, corners, cells, channels, step, length, END: tl.constexpr, BLOCK: tl.constexpr):
+    """One step's output frames before the activation, and which candidate each is."""
     maxima, winners = (), ()
-    for j in tl.static_range(END.step):
-        best, winner = frames[j * END.window], tl.full([BLOCK.rows, BLOCK.columns], CORNER * END.window, tl.int32)
-        for k in tl.static_range(1, END.window):
-            wins = beats(frames[j * END.window + k], best)
-            best = tl.where(wins, frames[j * END.window + k], best)
-            winner = tl.where(wins, CORNER * END.window + k, winner)
+    for corner in tl.static_range(len(corners)):
+        pixels = corner_pixels(cells, corner, END)
+        if END.stem:
+            frames = convolve_frames(source[0], source[1], pixels, step, length, END, BLOCK)
+        else:
+            frames = _load_frames(source[0], source[1], corners[corner], pixels, channels, step, END, BLOCK)
         if bias is not None:
             row = bias + pixels // END.width * BLOCK.channels
-            best += load_float(row + channels, is_cell & (channels < BLOCK.channels))
-        maxima, winners = maxima + (best,), winners + (winner,)
+            shift = load_float(row + channels, (cells < END.out_area) & (channels < BLOCK.channels))
+        new_maxima, new_winners = (), ()
+        for j in tl.static_range(END.step):
+            for k in tl.static_range(END.window):
+                # Winograd leaves rounding noise in place of a zero, and LeakyReLU's gradient would take its sign.
+                value = tl.where(any_of(corners[corner], j * END.window + k, 1), frames[j * END.window + k], 0.0)
+                if k == 0:
+                    best, winner = value, tl.full(value.shape, corner * END.window, tl.int32)
+                else:
+                    best, winner = _keep_best(best, winner, value, corner * END.window + k)
+            if bias is not None:
+                best = tl.where(step * END.step + j < length // END.window, best + shift, 0.0)
+            if corner > 0:
+                best, winner = _keep_best(maxima[j], winners[j], best, winner)
+            new_maxima, new_winners = new_maxima + (best,), new_winners + (winner,)
+        maxima, winners = new_maxima, new_winners
     return maxima, winners
 
 
 @triton.jit
-def _pool_and_activate(source, bias, cells, channels, step, slope, END: tl.constexpr, BLOCK: tl.constexpr):
-    """One step's output frames and its code. LeakyReLU keeps order, so it can follow the pooling."""
-    maxima, winners = _pool_in_time(source, bias, cells, channels, step, 0, END, BLOCK)
-    for corner in tl.static_range(1, END.pool * END.pool):
-        rivals, places = _pool_in_time(source, bias, cells, channels, step, corner, END, BLOCK)
-        new_maxima, new_winners = (), ()
-        for j in tl.static_range(END.step):
-            wins = beats(rivals[j], maxima[j])
-            new_maxima = new_maxima + (tl.where(wins, rivals[j], maxima[j]),)
-            new_winners = new_winners + (tl.where(wins, places[j], winners[j]),)
-        maxima, winners = new_maxima, new_winners
-    out_length = source[3] // END.window
-    values, code = (), tl.zeros([BLOCK.rows, BLOCK.columns], tl.int32)
-    for j in tl.static_range(END.step):
-        positive = maxima[j] > 0
-        code |= (2 * winners[j] + positive.to(tl.int32)) << (j * END.field_bits)
-        value = tl.where(positive, maxima[j], maxima[j] * slope)
-        values = values + (tl.where(step * END.step + j < out_length, value, 0.0),)
-    return values, code
+def _activate(value, winner, slope):
+    """LeakyReLU, and the result's field. It keeps order, so it can follow the pooling."""
+    positive = value > 0
+    return tl.where(positive, value, value * slope), 2 * winner | positive.to(tl.int32)
 
 
 @triton.jit
-def _store_slabs(target, window, bits, cells, channels, step, END: tl.constexpr, BLOCK: tl.constexpr):
-    """One step's slabs. `window` and `bits` hold its frames and one more on each side."""
+def _activate_step(maxima, winners, codes, mask, step, slope, END: tl.constexpr, BLOCK: tl.constexpr):
+    """One step's output frames. Stores its code."""
+    values, code = (), tl.zeros([BLOCK.rows, BLOCK.columns], tl.int32)
+    for j in tl.static_range(END.step):
+        value, field = _activate(maxima[j], winners[j], slope)
+        values, code = values + (value,), code | (field << (j * END.field_bits))
+    if codes is not None:
+        target = codes + tl.cast(step, tl.int64) * (END.out_area * BLOCK.channels)
+        tl.store(target, code.to(codes.dtype.element_ty), mask=mask)
+    return values
+
+
+@triton.jit
+def _store_slab(slab, plane_stride, window, unfinished, bits, tile, is_channel, END: tl.constexpr, BLOCK: tl.constexpr):
+    """One slab of Winograd planes. `window` has the frame before it and its own, and `bits` is its occupancy.
+
+    Only the last plane needs the frame after the slab. Where that is not zero, the plane is returned unfinished, and
+    the next slab's call stores it.
+    """
     FORM: tl.constexpr = END.target
-    out, plane_stride, occupancy, tiles = target
-    for k in tl.static_range(END.step // FORM.tile):
-        tile = step * (END.step // FORM.tile) + k
-        at = tl.cast(tile, tl.int64) * END.out_area + cells
-        exists = (cells < END.out_area) & (tile >= 0) & (tile < tiles)
-        own_bits = tl.where(exists, (bits >> (k * FORM.tile)) & ((4 << FORM.tile) - 1), 0)
-        store_occupancy(occupancy + at, own_bits, tile, tiles, exists & (tl.min(channels) == 0))
-        if tl.max(own_bits) != 0:
-            own_frames = window[k * FORM.tile : (k + 1) * FORM.tile + 2]
-            live = (own_bits != 0) & (channels < BLOCK.channels)
-            store_planes(out + at * BLOCK.channels + channels, plane_stride, own_frames, live, FORM, END.tf32)
+    last = slab + (FORM.planes - 1) * plane_stride
+    finished, waited = unfinished + coefficient(FORM, "input", -1, -1) * window[1], any_of(bits, 1, 1) & (tile > 0)
+    store_float(last - END.out_area * BLOCK.channels, finished, is_channel & waited, END.tf32)
+    live = is_channel & any_of(bits, 0, FORM.planes)
+    for plane in tl.static_range(FORM.planes - 1):
+        store_float(slab + plane * plane_stride, combine(FORM, "input", plane, window), live, END.tf32)
+    unfinished = combine(FORM, "input", FORM.planes - 1, window)
+    store_float(last, unfinished, live & ~any_of(bits, FORM.planes - 1, 1), END.tf32)
+    return unfinished
 
 
 @triton.jit(do_not_specialize=["frames", "slabs", "out_slabs"])
 def finish(
-    y, reach, bias, out, occupancy, codes, spans, frames, slabs, out_slabs, slope,
+    y, filters, reach, bias, out, occupancy, codes, spans, frames, slabs, out_slabs, slope,
     END: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    clip, cells, channels = locate(END.out_area, BLOCK)
-    is_cell = cells < END.out_area
-    inside = is_cell & (channels < BLOCK.channels)
+    """For a stem, `y` is the clips and `filters` its weights."""
+    SLAB: tl.constexpr = END.out_area * BLOCK.channels
+    clip, cells, channels = locate(END.out_height, END.out_width, BLOCK)
+    is_cell, is_channel = cells < END.out_area, channels < BLOCK.channels
     length = clip_length(spans, clip, frames)
     out_length = length // END.window
-    first_pixel = clip_start(spans, clip, FIRST_SLAB, tl.cdiv(length, END.source.tile)) * END.area
+    first_pixel = first_slab(spans, clip, tl.cdiv(length, END.source.tile)) * END.area
     reach += first_pixel
-    source = (y + first_pixel * BLOCK.channels, slabs.to(tl.int64) * (END.area * BLOCK.channels), reach, length)
+    if END.stem:
+        source = (
+            y + clip.to(tl.int64) * frames * END.area,
+            load_filters(filters, channels, y.dtype.element_ty, END, BLOCK),
+        )
+    else:
+        source = y + first_pixel * BLOCK.channels, slabs.to(tl.int64) * (END.area * BLOCK.channels)
     if codes is not None:
         codes += (first_code(spans, clip, length, END) + cells) * BLOCK.channels + channels
 
-    zero, zeros = tl.zeros([BLOCK.rows, BLOCK.columns], tl.float32), ()
-    for _ in tl.static_range(END.step):
-        zeros = zeros + (zero,)
+    zero = tl.zeros([BLOCK.rows, BLOCK.columns], tl.float32)
     if END.target is not None:
         out_tiles = tl.cdiv(out_length, END.target.tile)
-        first_cell = clip_start(spans, clip, FIRST_OUT_SLAB, out_tiles) * END.out_area
-        out_stride = out_slabs.to(tl.int64) * (END.out_area * BLOCK.channels)
-        target = (out + first_cell * BLOCK.channels, out_stride, occupancy + first_cell, out_tiles)
-        # A step's slabs wait for the next step's first frame. These are the waiting frames and the one before them.
-        waiting, waiting_bits = (zero,) + zeros, tl.zeros_like(cells)
+        first_cell = first_out_slab(spans, clip, out_tiles) * END.out_area + cells
+        out, occupancy = out + first_cell * BLOCK.channels + channels, occupancy + first_cell
+        out_stride = out_slabs.to(tl.int64) * SLAB
+        before, before_bit, unfinished = zero, tl.zeros_like(cells), zero
     if END.collapse:
-        peak, peak_code = tl.full(zero.shape, float("-inf"), tl.float32), tl.zeros(zero.shape, tl.int32)
+        peak, peak_place = zero - float("inf"), tl.zeros(zero.shape, tl.int32)
 
-    steps = tl.cdiv(out_length, END.step)
-    for step in range(steps):
-        nonzero = nonzero_frames(reach, cells, is_cell, step, length, END, bias is not None)
-        values, code = zeros, tl.zeros(zero.shape, tl.int32)
-        if tl.max(nonzero) != 0:
-            values, code = _pool_and_activate(source, bias, cells, channels, step, slope, END, BLOCK)
-            if codes is not None and not END.collapse:
-                at = codes + tl.cast(step, tl.int64) * (END.out_area * BLOCK.channels)
-                tl.store(at, code.to(codes.dtype.element_ty), mask=inside & (nonzero != 0))
+    corners = load_corners(reach, cells, is_cell, 0, length, END)
+    nonzero = nonzero_frames(corners, is_cell, 0, length, END, bias is not None)
+    for step in range(tl.cdiv(out_length, END.step)):
+        # A slab's occupancy covers the next step's first frame. Reading ahead also spares the planes' loads a wait.
+        next_corners = load_corners(reach, cells, is_cell, step + 1, length, END)
+        next_nonzero = nonzero_frames(next_corners, is_cell, step + 1, length, END, bias is not None)
         if END.target is not None:
-            bits = waiting_bits | (nonzero << (END.step + 1))
-            _store_slabs(target, waiting + (values[0],), bits, cells, channels, step - 1, END, BLOCK)
-            waiting, waiting_bits = (waiting[END.step],) + values, bits >> END.step
+            bits = before_bit | (nonzero << 1) | ((next_nonzero & 1) << (END.step + 1))
+            before_bit, first_tile = (bits >> END.step) & 1, step * (END.step // END.target.tile)
+            for k in tl.static_range(END.step // END.target.tile):
+                own, tile = (bits >> k) & ((4 << END.target.tile) - 1), first_tile + k
+                mask = is_cell & (tile < out_tiles) & (tl.min(channels) == 0)
+                store_occupancy(occupancy + tl.cast(tile, tl.int64) * END.out_area, own, tile, out_tiles, mask)
+            if tl.max(bits) != 0:
+                maxima, winners = _pool(source, bias, corners, cells, channels, step, length, END, BLOCK)
+                values = _activate_step(maxima, winners, codes, is_channel & (nonzero != 0), step, slope, END, BLOCK)
+                slab = out + tl.cast(first_tile, tl.int64) * SLAB
+                if END.target.planes == 1:
+                    for j in tl.static_range(END.step):
+                        store_float(slab + j * SLAB, values[j], is_channel & any_of(nonzero, j, 1), END.tf32)
+                else:
+                    window = (before,) + values
+                    unfinished = _store_slab(slab, out_stride, window, unfinished, bits, step, is_channel, END, BLOCK)
+                    before = values[END.step - 1]
+        elif END.collapse:
+            if tl.max(nonzero) != 0:
+                maxima, winners = _pool(source, bias, corners, cells, channels, step, length, END, BLOCK)
+                for j in tl.static_range(END.step):
+                    frame = step * END.step + j
+                    if frame < out_length:
+                        place = (frame << (END.field_bits - 1)) | winners[j]
+                        peak, peak_place = _keep_best(peak, peak_place, maxima[j], place)
+            else:
+                peak, peak_place = _keep_best(peak, peak_place, zero, (step * END.step) << (END.field_bits - 1))
         else:
+            maxima, winners = _pool(source, bias, corners, cells, channels, step, length, END, BLOCK)
+            values = _activate_step(maxima, winners, codes, is_channel & (nonzero != 0), step, slope, END, BLOCK)
             for j in tl.static_range(END.step):
                 frame = step * END.step + j
-                if END.collapse:
-                    field = (code >> (j * END.field_bits)) & ((1 << END.field_bits) - 1)
-                    wins = beats(values[j], peak) & (frame < out_length)
-                    peak = tl.where(wins, values[j], peak)
-                    peak_code = tl.where(wins, (frame << END.field_bits) | field, peak_code)
-                else:
-                    offsets = frame_offsets(clip, frame, frames // END.window, cells, channels, END.out_area, BLOCK)
-                    store_float(out + offsets, values[j], inside & (frame < out_length))
+                offsets = frame_offsets(clip, frame, frames // END.window, cells, channels, END.out_area, BLOCK)
+                store_float(out + offsets, values[j], is_cell & is_channel & (frame < out_length))
+        corners, nonzero = next_corners, next_nonzero
 
-    if END.target is not None:
-        _store_slabs(target, waiting + (zero,), waiting_bits, cells, channels, steps - 1, END, BLOCK)
     if END.collapse:
-        store_float(out + frame_offsets(clip, 0, 1, cells, channels, END.out_area, BLOCK), peak, inside)
+        peak, code = _activate(peak, peak_place, slope)
+        store_float(out + frame_offsets(clip, 0, 1, cells, channels, END.out_area, BLOCK), peak, is_cell & is_channel)
         if codes is not None:
-            tl.store(codes, peak_code, mask=inside)
+            tl.store(codes, code, mask=is_cell & is_channel)

@@ -3,13 +3,21 @@
 import triton
 import triton.language as tl
 
-from gaitkernels.ops.fpsl.kernels.steps import existing_frames, first_code, load_reach, locate, nonzero_frames
+from gaitkernels.ops.fpsl.kernels.stem import add_filter_grads, store_filter_grads
+from gaitkernels.ops.fpsl.kernels.steps import (
+    any_of,
+    existing_frames,
+    first_code,
+    load_corners,
+    load_reach,
+    locate,
+    nonzero_frames,
+)
 from gaitkernels.ops.fpsl.kernels.timeline import (
-    FIRST_OUT_SLAB,
-    FIRST_SLAB,
     clip_length,
-    clip_start,
     combine,
+    first_out_slab,
+    first_slab,
     frame_offsets,
     load_frame_grads,
 )
@@ -53,26 +61,32 @@ def _route(grad, field, corner, slope, END: tl.constexpr):
 
 @triton.jit(do_not_specialize=["frames", "slabs", "out_slabs"])
 def finish_backward(
-    d_out, d_twin, reach, codes, dy, d_bias, spans, frames, slabs, out_slabs, slope,
+    d_out, d_twin, reach, codes, x, dy, d_bias, spans, frames, slabs, out_slabs, slope,
     END: tl.constexpr, BLOCK: tl.constexpr, HAS_BIAS: tl.constexpr, DENSE: tl.constexpr,
 ):  # fmt: skip
     """At a fork, `d_twin` is a second gradient of the same planes as `d_out`.
 
     Only DENSE writes gradients that reach nothing but the background. `d_bias` gets each pixel's sum over time.
+    For a stem, `x` is the clips, and `dy` gets partial sums of the weights' gradient in place of planes.
     """
-    clip, pixels, channels = locate(END.area, BLOCK)
+    clip, pixels, channels = locate(END.height, END.width, BLOCK)
     is_pixel, is_channel = pixels < END.area, channels < BLOCK.channels
     cells, is_cell, corner = _cells(pixels, END)
     length = clip_length(spans, clip, frames)
     tiles = tl.cdiv(length, END.source.tile)
-    first_pixel = clip_start(spans, clip, FIRST_SLAB, tiles) * END.area
-    dy, reach = dy + (first_pixel + pixels) * BLOCK.channels + channels, reach + first_pixel
-    plane_stride = slabs.to(tl.int64) * (END.area * BLOCK.channels)
+    first_pixel = first_slab(spans, clip, tiles) * END.area
+    reach += first_pixel
+    if END.stem:
+        zero = tl.zeros([16, BLOCK.columns], tl.float32)
+        x, d_filters = x + clip.to(tl.int64) * frames * END.area, (zero, zero, zero)
+    else:
+        dy += (first_pixel + pixels) * BLOCK.channels + channels
+        plane_stride = slabs.to(tl.int64) * (END.area * BLOCK.channels)
     if codes is not None:
         codes += (first_code(spans, clip, length, END) + cells) * BLOCK.channels + channels
     if END.target is not None:
         out_tiles = tl.cdiv(length // END.window, END.target.tile)
-        start = (clip_start(spans, clip, FIRST_OUT_SLAB, out_tiles) * END.out_area + cells) * BLOCK.channels + channels
+        start = (first_out_slab(spans, clip, out_tiles) * END.out_area + cells) * BLOCK.channels + channels
         sources = (d_out + start,) if d_twin is None else (d_out + start, d_twin + start)
         out_stride = out_slabs.to(tl.int64) * (END.out_area * BLOCK.channels)
     if END.collapse:
@@ -82,13 +96,11 @@ def finish_backward(
     bias_total = tl.zeros([BLOCK.rows, BLOCK.columns], tl.float32)
 
     for step in range(tl.cdiv(tiles, END.slabs_per_step)):
-        words = load_reach(reach, pixels, is_pixel, step, length, END)
-        nonzero = nonzero_frames(reach, cells, is_cell, step, length, END, HAS_BIAS)
+        reached = load_reach(reach, pixels, is_pixel, step, length, END)
+        corners = load_corners(reach, cells, is_cell, step, length, END)
+        nonzero = nonzero_frames(corners, is_cell, step, length, END, HAS_BIAS)
         wanted = existing_frames(is_cell, step, length, END) if DENSE else nonzero
-        work = wanted
-        for k in tl.static_range(END.slabs_per_step):
-            work |= words[k]
-        if DENSE or tl.max(work) != 0:
+        if DENSE or tl.max(wanted | reached) != 0:
             if END.target is not None:
                 slab_grads = _load_slab_grads(sources, out_stride, wanted, step, out_tiles, is_channel, END, BLOCK)
             # Where no code was stored, all candidates were zero: the first won, and was not positive.
@@ -110,15 +122,19 @@ def finish_backward(
             if d_bias is not None:
                 for i in tl.static_range(len(routed)):
                     bias_total += routed[i]
-            for k in tl.static_range(END.slabs_per_step):
-                tile = step * END.slabs_per_step + k
-                slab = dy + tl.cast(tile, tl.int64) * (END.area * BLOCK.channels)
-                live = is_channel & (is_pixel & (tile < tiles) if DENSE else words[k] != 0)
-                own = routed[k * END.source.tile : (k + 1) * END.source.tile]
-                for plane in tl.static_range(END.source.planes):
-                    plane_grad = combine(END.source, "output.T", plane, own)
-                    store_float(slab + plane * plane_stride, plane_grad, live, END.tf32)
+            if END.stem:
+                d_filters = add_filter_grads(d_filters, x, routed, pixels, step, length, END)
+            else:
+                for k in tl.static_range(END.slabs_per_step):
+                    tile, own = step * END.slabs_per_step + k, routed[k * END.source.tile : (k + 1) * END.source.tile]
+                    slab = dy + tl.cast(tile, tl.int64) * (END.area * BLOCK.channels)
+                    live = is_pixel & (tile < tiles) if DENSE else any_of(reached, k * END.source.tile, END.source.tile)
+                    for plane in tl.static_range(END.source.planes):
+                        plane_grad = combine(END.source, "output.T", plane, own)
+                        store_float(slab + plane * plane_stride, plane_grad, is_channel & live, END.tf32)
 
+    if END.stem:
+        store_filter_grads(dy, d_filters, channels, BLOCK)
     if d_bias is not None:
         at = (clip.to(tl.int64) * END.area + pixels) * BLOCK.channels + channels
         tl.store(d_bias + at, bias_total, mask=is_pixel & is_channel)

@@ -4,23 +4,14 @@ import triton
 import triton.language as tl
 
 from gaitkernels.ops.fpsl.kernels.timeline import (
-    FIRST_SLAB,
-    clip_length,
-    clip_start,
+    combine,
     first_bits,
     frame_offsets,
     load_frame_grads,
+    locate_slab,
     store_occupancy,
-    store_planes,
 )
 from gaitkernels.ops.numerics import load_float, store_float
-
-
-@triton.jit
-def _locate(frames, FORM: tl.constexpr, AREA: tl.constexpr, BLOCK: tl.constexpr):
-    blocks, tiles = tl.cdiv(AREA, BLOCK.rows), tl.cdiv(frames, FORM.tile)
-    slab, block = tl.program_id(0) // blocks, tl.program_id(0) % blocks
-    return slab // tiles, slab % tiles, block * BLOCK.rows + tl.arange(0, BLOCK.rows)[:, None]
 
 
 @triton.jit(do_not_specialize=["frames", "slabs"])
@@ -28,11 +19,10 @@ def frames_to_planes(
     x, planes, occupancy, spans, frames, slabs,
     FORM: tl.constexpr, AREA: tl.constexpr, BLOCK: tl.constexpr, TF32: tl.constexpr,
 ):  # fmt: skip
-    clip, tile, pixels = _locate(frames, FORM, AREA, BLOCK)
-    length = clip_length(spans, clip, frames)
+    clip, tile, slab, length, pixels = locate_slab(spans, frames, FORM, AREA, BLOCK.rows)
     tiles = tl.cdiv(length, FORM.tile)
     if tile < tiles:
-        at = (clip_start(spans, clip, FIRST_SLAB, tiles) + tile) * AREA + pixels
+        at = slab * AREA + pixels
         plane_stride = slabs.to(tl.int64) * (AREA * BLOCK.channels)
         # A byte for each frame of the window, so that one sum counts the non-zero channels of them all.
         tl.static_assert(BLOCK.columns < 256)
@@ -46,7 +36,9 @@ def frames_to_planes(
                 source = x + frame_offsets(clip, frame, frames, pixels, channels, AREA, BLOCK)
                 window = window + (load_float(source, inside & (frame >= 0) & (frame < length)),)
                 seen |= (window[i] != 0).to(tl.int64) << (8 * i)
-            store_planes(planes + at * BLOCK.channels + channels, plane_stride, window, inside, FORM, TF32)
+            for plane in tl.static_range(FORM.planes):
+                target = planes + plane * plane_stride + at * BLOCK.channels + channels
+                store_float(target, combine(FORM, "input", plane, window), inside, TF32)
         counts = tl.sum(seen, 1, keep_dims=True)
         bits = tl.zeros([BLOCK.rows, 1], tl.int32)
         for i in tl.static_range(FORM.tile + 2):
@@ -59,13 +51,12 @@ def frames_to_planes_backward(
     d_planes, dx, spans, frames, slabs,
     FORM: tl.constexpr, AREA: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    clip, tile, pixels = _locate(frames, FORM, AREA, BLOCK)
-    length = clip_length(spans, clip, frames)
+    clip, tile, slab, length, pixels = locate_slab(spans, frames, FORM, AREA, BLOCK.rows)
     tiles, wanted = tl.cdiv(length, FORM.tile), first_bits(length - tile * FORM.tile, FORM.tile)
     channels = tl.program_id(1) * BLOCK.columns + tl.arange(0, BLOCK.columns)[None, :]
     inside = (pixels < AREA) & (channels < BLOCK.channels)
     SLAB: tl.constexpr = AREA * BLOCK.channels
-    source, slab = d_planes + pixels * BLOCK.channels + channels, clip_start(spans, clip, FIRST_SLAB, tiles) + tile
+    source = d_planes + pixels * BLOCK.channels + channels
     grads = load_frame_grads((source,), slab * SLAB, slabs.to(tl.int64) * SLAB, SLAB, wanted, tile, tiles, inside, FORM)
     for j in tl.static_range(FORM.tile):
         frame = tile * FORM.tile + j

@@ -11,17 +11,23 @@ clip has one code, which is the winning frame's number above its field.
 import triton
 import triton.language as tl
 
-from gaitkernels.ops.fpsl.kernels.timeline import FIRST_STEP, clip_start, first_bits
+from gaitkernels.ops.fpsl.kernels.timeline import first_bits, first_step
 
 
 @triton.jit
-def locate(AREA: tl.constexpr, BLOCK: tl.constexpr):
-    """This program's clip, its pixels as a column and its channels as a row."""
-    column_blocks, row_blocks = tl.cdiv(BLOCK.channels, BLOCK.columns), tl.cdiv(AREA, BLOCK.rows)
+def locate(HEIGHT: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """This program's clip, its pixels as a column and its channels as a row. Spare pixels lie past the image's end."""
+    column_blocks, within = tl.cdiv(BLOCK.channels, BLOCK.columns), tl.arange(0, BLOCK.rows)[:, None]
     block = tl.program_id(0) // column_blocks
-    pixels = block % row_blocks * BLOCK.rows + tl.arange(0, BLOCK.rows)[:, None]
     channels = tl.program_id(0) % column_blocks * BLOCK.columns + tl.arange(0, BLOCK.columns)[None, :]
-    return block // row_blocks, pixels, channels
+    if BLOCK.tall == 1:
+        blocks = tl.cdiv(HEIGHT * WIDTH, BLOCK.rows)
+        return block // blocks, block % blocks * BLOCK.rows + within, channels
+    else:
+        across, down = tl.cdiv(WIDTH, BLOCK.wide), tl.cdiv(HEIGHT, BLOCK.tall)
+        row = block // across % down * BLOCK.tall + within // BLOCK.wide
+        column = block % across * BLOCK.wide + within % BLOCK.wide
+        return block // (across * down), tl.where(column < WIDTH, row * WIDTH + column, HEIGHT * WIDTH), channels
 
 
 @triton.jit
@@ -38,19 +44,34 @@ def first_code(spans, clip, length, END: tl.constexpr):
     if END.collapse:
         return clip.to(tl.int64) * END.out_area
     else:
-        return clip_start(spans, clip, FIRST_STEP, tl.cdiv(length // END.window, END.step)) * END.out_area
+        return first_step(spans, clip, tl.cdiv(length // END.window, END.step)) * END.out_area
 
 
 @triton.jit
 def load_reach(reach, pixels, is_pixel, step, length, END: tl.constexpr):
-    """The reach of each slab that a step reads, and zero past the clip's end."""
-    words = ()
+    """The reach of all the slabs that a step reads, in one word with a bit for each frame."""
+    reached = tl.zeros(pixels.shape, tl.int32 if END.step * END.window < 31 else tl.int64)
     for k in tl.static_range(END.slabs_per_step):
         tile = step * END.slabs_per_step + k
         exists = is_pixel & (tile * END.source.tile < length)
         word = tl.load(reach + tl.cast(tile, tl.int64) * END.area + pixels, mask=exists, other=0)
-        words = words + (word.to(tl.int32),)
-    return words
+        reached |= word.to(reached.dtype) << (k * END.source.tile)
+    return reached
+
+
+@triton.jit
+def any_of(word, FIRST: tl.constexpr, COUNT: tl.constexpr):
+    """Whether any of COUNT bits, from the bit FIRST on, is set."""
+    return word & (((1 << COUNT) - 1) << FIRST) != 0
+
+
+@triton.jit
+def load_corners(reach, cells, is_cell, step, length, END: tl.constexpr):
+    """For each corner, the reach of the frames that a step pools. Those that fill no whole window are left out."""
+    pooled, corners = first_bits((length // END.window - step * END.step) * END.window, END.step * END.window), ()
+    for corner in tl.static_range(END.pool * END.pool):
+        corners = corners + (load_reach(reach, corner_pixels(cells, corner, END), is_cell, step, length, END) & pooled,)
+    return corners
 
 
 @triton.jit
@@ -60,15 +81,17 @@ def existing_frames(is_cell, step, length, END: tl.constexpr):
 
 
 @triton.jit
-def nonzero_frames(reach, cells, is_cell, step, length, END: tl.constexpr, HAS_BIAS: tl.constexpr):
+def nonzero_frames(corners, is_cell, step, length, END: tl.constexpr, HAS_BIAS: tl.constexpr):
     """Of those, the frames that may not be zero."""
+    reached = corners[0]
+    for corner in tl.static_range(1, len(corners)):
+        reached |= corners[corner]
     if HAS_BIAS:
         return existing_frames(is_cell, step, length, END)
+    elif END.window == 1:
+        return reached
     else:
-        nonzero = tl.zeros_like(cells)
-        for corner in tl.static_range(END.pool * END.pool):
-            words = load_reach(reach, corner_pixels(cells, corner, END), is_cell, step, length, END)
-            for i in tl.static_range(END.step * END.window):
-                reached = words[i // END.source.tile] & (0b111 << (i % END.source.tile)) != 0
-                nonzero |= reached.to(tl.int32) << (i // END.window)
-        return nonzero & existing_frames(is_cell, step, length, END)
+        nonzero = tl.zeros(reached.shape, tl.int32)
+        for j in tl.static_range(END.step):
+            nonzero |= any_of(reached, j * END.window, END.window).to(tl.int32) << j
+        return nonzero

@@ -1,16 +1,13 @@
-"""Device functions for moving between a clip's frames and its slabs."""
+"""Device functions for moving between a clip's frames and its slabs.
+
+`spans` has a row for each clip: its length, then its first slab, output slab and step. None means equal lengths.
+Named functions stand in for constants, since Triton compares every global that a kernel reads at each launch.
+"""
 
 import triton
 import triton.language as tl
 
-from gaitkernels.ops.numerics import load_float, store_float
-
-# The occupancy word: the window's frames, and whether the clip goes on before and after the slab.
-WINDOW_BITS = tl.constexpr(0xFF)
-HAS_BEFORE = tl.constexpr(1 << 8)
-HAS_AFTER = tl.constexpr(1 << 9)
-# `spans` has a row for each clip: its length, then where it starts in three packed tensors. None means equal lengths.
-FIRST_SLAB, FIRST_OUT_SLAB, FIRST_STEP = tl.constexpr(1), tl.constexpr(2), tl.constexpr(3)
+from gaitkernels.ops.numerics import load_float
 
 
 @triton.constexpr_function
@@ -23,11 +20,11 @@ def coefficient(form, matrix, row, column):
 @triton.jit
 def combine(FORM: tl.constexpr, MATRIX: tl.constexpr, ROW: tl.constexpr, values):
     """One row of a matrix times a tuple of blocks."""
-    # Adding to -0.0 is exact, so the compiler drops it.
+    # Adding to -0.0 is exact, so the compiler drops it. Left to fuse by itself, it would round differently by kernel.
     total = tl.full(values[0].shape, -0.0, tl.float32)
     for column in tl.static_range(len(values)):
         if coefficient(FORM, MATRIX, ROW, column) != 0:
-            total += coefficient(FORM, MATRIX, ROW, column) * values[column]
+            total = tl.fma(values[column], coefficient(FORM, MATRIX, ROW, column), total)
     return total
 
 
@@ -40,12 +37,37 @@ def clip_length(spans, clip, frames):
 
 
 @triton.jit
-def clip_start(spans, clip, COLUMN: tl.constexpr, each):
+def _clip_start(spans, clip, COLUMN: tl.constexpr, each):
     """With no spans, all clips take `each`."""
     if spans is None:
         return clip.to(tl.int64) * each
     else:
         return tl.load(spans + clip * 4 + COLUMN)
+
+
+@triton.jit
+def first_slab(spans, clip, each):
+    return _clip_start(spans, clip, 1, each)
+
+
+@triton.jit
+def first_out_slab(spans, clip, each):
+    return _clip_start(spans, clip, 2, each)
+
+
+@triton.jit
+def first_step(spans, clip, each):
+    return _clip_start(spans, clip, 3, each)
+
+
+@triton.jit
+def locate_slab(spans, frames, FORM: tl.constexpr, AREA: tl.constexpr, ROWS: tl.constexpr):
+    """For a program that takes some pixels of one slab: its clip, time tile and slab, the clip's length, the pixels."""
+    blocks, tiles = tl.cdiv(AREA, ROWS), tl.cdiv(frames, FORM.tile)
+    clip, tile = tl.program_id(0) // blocks // tiles, tl.program_id(0) // blocks % tiles
+    length = clip_length(spans, clip, frames)
+    slab = first_slab(spans, clip, tiles) + tile
+    return clip, tile, slab, length, tl.program_id(0) % blocks * ROWS + tl.arange(0, ROWS)[:, None]
 
 
 @triton.jit
@@ -58,15 +80,23 @@ def frame_offsets(clip, frame, frames, pixels, channels, AREA: tl.constexpr, BLO
 
 
 @triton.jit
-def store_planes(pointers, plane_stride, window, mask, FORM: tl.constexpr, TF32: tl.constexpr):
-    for plane in tl.static_range(FORM.planes):
-        store_float(pointers + plane * plane_stride, combine(FORM, "input", plane, window), mask, TF32)
+def store_occupancy(pointers, bits, tile, tiles, mask):
+    """The low byte has the window's frames. Above it stands whether the clip goes on before and after the slab."""
+    borders = tl.where(tile > 0, 1 << 8, 0) | tl.where(tile + 1 < tiles, 1 << 9, 0)
+    tl.store(pointers, (bits | borders).to(tl.int16), mask=mask)
 
 
 @triton.jit
-def store_occupancy(pointers, bits, tile, tiles, mask):
-    borders = tl.where(tile > 0, HAS_BEFORE, 0) | tl.where(tile + 1 < tiles, HAS_AFTER, 0)
-    tl.store(pointers, (bits | borders).to(tl.int16), mask=mask)
+def load_occupancy(pointers, mask):
+    """The window's frames, and whether there is a slab before this one and after it."""
+    word = tl.load(pointers, mask=mask, other=0).to(tl.int32)
+    return word & 0xFF, word & (1 << 8) != 0, word & (1 << 9) != 0
+
+
+@triton.jit
+def reached_frames(window, FORM: tl.constexpr):
+    """A bit for each frame of a slab that is, or lies beside, one of the frames in `window`."""
+    return (window | (window >> 1) | (window >> 2)) & ((1 << FORM.tile) - 1)
 
 
 @triton.jit
@@ -79,7 +109,7 @@ def _load_sum(sources, offset, mask):
 
 @triton.jit
 def load_frame_grads(sources, slab, plane_stride, slab_stride, wanted, tile, tiles, mask, FORM: tl.constexpr):
-    """The transpose of `store_planes`: gradients of one slab's frames, summed over a tuple of `sources`.
+    """From the gradients of one slab's planes to those of its frames, summed over a tuple of `sources`.
 
     Frames without a bit in `wanted` get zero.
     """
@@ -102,4 +132,4 @@ def load_frame_grads(sources, slab, plane_stride, slab_stride, wanted, tile, til
 @triton.jit
 def first_bits(count, MOST: tl.constexpr):
     """A word with its lowest `count` bits set, for a count clamped to 0 to MOST."""
-    return (1 << tl.minimum(tl.maximum(count, 0), MOST)) - 1
+    return (1 << tl.minimum(tl.maximum(count, 0), MOST).to(tl.int32 if MOST < 31 else tl.int64)) - 1
