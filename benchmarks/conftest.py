@@ -99,7 +99,12 @@ def measure(benchmark, record):
     """Time `run`, and record it."""
 
     def time_and_record(case, implementation, run, **details):
-        run()
+        try:
+            run()
+        except torch.OutOfMemoryError:
+            if implementation == "ours":
+                raise
+            pytest.skip(f"{implementation} does not fit in this GPU's memory")
         if benchmark.disabled:
             return
         peak = machine.peak_bytes(run)

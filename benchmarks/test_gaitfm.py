@@ -112,5 +112,5 @@ def test_first_step(benchmark, record, tmp_path, implementation):
     cache = {"TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", FIRST_STEP.format(implementation)]
     benchmark.pedantic(subprocess.run, [command], {"env": os.environ | cache, "check": True}, rounds=2)
-    for state, taken in zip(("empty", "full"), benchmark.stats.stats.data):
+    for state, taken in zip(("empty", "full"), [] if benchmark.disabled else benchmark.stats.stats.data):
         record(f"{START_UP}GaitFM's first step, {state} cache", implementation, taken)

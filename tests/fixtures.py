@@ -31,6 +31,12 @@ def _untuned(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def computed():
+    """For a test that is all about values, which a stand-in for CUDA does not compute. There it stops at this line."""
+    assert torch.ones(2, device=DEVICE).sum().item() == 2
+
+
+@pytest.fixture
 def observers():
     """Functions that are added to this list see each simulated launch. Elsewhere they see nothing."""
     if not SIMULATED:

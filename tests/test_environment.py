@@ -32,6 +32,7 @@ def test_import_loads_only_torch_and_numpy():
     assert done.stdout == "{'gaitkernels'}\nFalse False\n", done.stderr
 
 
+@pytest.mark.usefixtures("computed")
 def test_works_without_triton_and_with_a_broken_extension():
     done = python(
         "import sys, runpy\n"
@@ -99,6 +100,7 @@ def test_a_device_without_float64_gets_none():
         assert loss.is_mps
 
 
+@pytest.mark.usefixtures("computed")
 def test_doctor_checks_the_kernels(kernels):
     findings = doctor.diagnose().findings
     assert [(finding.path, finding.failure) for finding in findings[:3]] == [("Triton", None)] * 3

@@ -96,15 +96,17 @@ def rank1(embeddings: Embeddings, protocol: Protocol, *, device: str = "auto") -
     for view, entries in by_view.items():
         searched[:, view], enrolled[:, view] = True, np.isin(subjects, subjects[entries])
     # The probes travel to the device once for each group of views that fits there.
+    who = torch.from_numpy(subjects)
     together = max(room_for(values[0], place) // max(map(len, by_view.values())), 1)
     groups = [list(by_view)[first : first + together] for first in range(0, len(by_view), together)]
     with progress(None, "Searching", total=len(groups) * len(probes), unit="probe") as bar:
         for group in groups:
-            own = [by_view[view] for view in group]
-            for rows, distances in distance_blocks(values, probes, values, torch.tensor(np.concatenate(own)), place):
-                nearest = torch.stack([each.argmin(1) for each in distances.split(list(map(len, own)), 1)]).cpu()
-                for view, entries, found in zip(group, own, nearest.numpy()):
-                    correct[rows.numpy(), view] = subjects[entries[found]] == subjects[rows.numpy()]
+            columns = torch.from_numpy(np.concatenate([by_view[view] for view in group]))
+            sizes = [len(by_view[view]) for view in group]
+            owners = who[columns].to(place).split(sizes)
+            for rows, distances in distance_blocks(values, probes, values, columns, place):
+                nearest = [own[each.argmin(1)] for own, each in zip(owners, distances.split(sizes, 1))]
+                correct[np.ix_(rows.numpy(), group)] = (torch.stack(nearest, 1).cpu() == who[rows, None]).numpy()
                 bar.update(len(rows))
 
     results = {

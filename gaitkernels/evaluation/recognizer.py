@@ -17,7 +17,7 @@ from gaitkernels.data.cycles import cycle_ranges, pack_square
 from gaitkernels.data.dropped import Dropped
 from gaitkernels.data.frames import Frames, fit_width, model_width
 from gaitkernels.data.walk import Walk, read_walks
-from gaitkernels.support.devices import announce, autocast, choose_device, choose_dtype
+from gaitkernels.support.devices import announce, autocast, choose_device, choose_dtype, is_finite
 from gaitkernels.support.files import model_file
 from gaitkernels.support.preflight import check_backbone, check_gei
 
@@ -123,12 +123,11 @@ class Recognizer:
         return functional.gei(frames.to(self.device), ranges)[:, None], list(map(len, cycles))
 
     def _finite(self, outputs: Tensor) -> Tensor:
-        outputs = outputs.float().cpu()
-        if not outputs.isfinite().all():
+        if not is_finite(outputs):
             raise FloatingPointError(
                 f"The model's outputs are not finite in {self.dtype}: it overflows or has diverged."
             )
-        return outputs
+        return outputs.float().cpu()
 
 
 def _pad(clips: list[Frames]) -> Tensor:

@@ -40,6 +40,10 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
+def is_finite(tensor: torch.Tensor) -> bool:
+    return not tensor.isfinite().logical_not_().any()
+
+
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     enabled = dtype != torch.float32
     # A cast cached outside a CUDA graph would be stale inside it.

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from gaitkernels import functional, reference
 from gaitkernels.ops.report import path_of
-from gaitkernels.support.devices import autocast, device_name
+from gaitkernels.support.devices import autocast, device_name, is_finite
 
 MAX_FRAMES = 30
 # RMS errors, several times what rounding gives. Signs and maxima that flip within rounding move gradients by percents.
@@ -62,7 +62,7 @@ def _compare(name: str, ours: Tensor, theirs: Tensor, tolerance: float) -> None:
     theirs = theirs.float()
     error = ((ours.float() - theirs).norm() / theirs.norm().clamp(min=1e-30)).item()
     # A model that overflows in PyTorch too is not the kernels' fault, and the command has its own message for it.
-    if not error <= tolerance and theirs.isfinite().all():
+    if not error <= tolerance and is_finite(theirs):
         raise FloatingPointError(
             f"On {device_name(ours.device)}, the kernels and the reference differ by {error:.1e} in {name}, where "
             f"rounding explains at most {tolerance:.0e}. Set GAITKERNELS_BACKEND=torch to run without the kernels. If "

@@ -17,7 +17,7 @@ from gaitkernels.support.text import say
 from gaitkernels.training.processes import from_first, rank
 from gaitkernels.tuner import launches
 
-# The rest is left to fragmentation, which a CUDA graph's memory cannot recover from.
+# The rest is left to fragmentation.
 USABLE_SHARE = 0.7
 
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from gaitkernels.checkpoint import Checkpoint
 from gaitkernels.distributed import process_count
-from gaitkernels.support.devices import choose_dtype
+from gaitkernels.support.devices import choose_dtype, is_finite
 from gaitkernels.support.files import MODEL_FILE, sole_writer
 from gaitkernels.support.text import progress
 from gaitkernels.training.processes import rank, total
@@ -128,11 +128,11 @@ class Loop:
 
     def _read(self, unread: list[Tensor]) -> None:
         """Log the losses of the last steps, and stop every process if one is not finite."""
-        losses = total(torch.stack(unread)).cpu() / process_count()
-        for step, row in enumerate(losses, self.progress.step - len(losses) + 1):
-            if not row.isfinite().all():
-                raise self._diverged(f"The loss is not finite at step {step}")
-        if self.step.scaler.get_scale() < MIN_LOSS_SCALE:
+        losses = total(torch.stack(unread)) / process_count()
+        if not is_finite(losses):
+            first = [is_finite(row) for row in losses].index(False)
+            raise self._diverged(f"The loss is not finite at step {self.progress.step - len(losses) + 1 + first}")
+        if self.step.scaler.scale(losses.new_ones(())) < MIN_LOSS_SCALE:
             raise self._diverged(f"The gradients overflow at every loss scale by step {self.progress.step}")
         self.progress.losses = dict(zip(self.task.losses.names, losses.mean(0).tolist()))
         for name, loss in self.progress.losses.items():
@@ -155,7 +155,7 @@ class Loop:
         if rank() != 0:
             return
         checkpoint = self.model.to_checkpoint()
-        if not all(tensor.isfinite().all() for tensor in checkpoint.state.values()):
+        if not all(map(is_finite, checkpoint.state.values())):
             raise self._diverged(f"The weights are not finite after step {self.progress.step}")
         extras |= self.task.notes | {"progress": asdict(self.progress)}
         replace(checkpoint, extras=extras).save(self.out / name)

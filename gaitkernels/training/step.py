@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gaitkernels.distributed import process_count
 from gaitkernels.support.devices import autocast
+from gaitkernels.support.text import say
 
 WARM_UP_STEPS = 3
 
@@ -32,11 +33,12 @@ class Step:
         self.device, self.dtype = next(objective.parameters()).device, dtype
         graph = graph and self.device.type == "cuda" and process_count() == 1
         self.objective = DistributedDataParallel(objective) if process_count() > 1 else objective
-        # A CUDA graph would keep a number as it was at capture, but reads a tensor anew.
-        rate = torch.tensor(learning_rate, device=self.device) if self.device.type == "cuda" else learning_rate
-        self.learning_rate = learning_rate
         # Fused Adam skips an overflowed step on the device, so loss scaling never waits for the GPU.
-        self.optimizer = torch.optim.Adam(objective.parameters(), rate, weight_decay=weight_decay, fused=True)
+        self.optimizer = torch.optim.Adam(objective.parameters(), learning_rate, weight_decay=weight_decay, fused=True)
+        self.learning_rate = learning_rate
+        if self.device.type == "cuda":
+            # A CUDA graph would keep a number as it was at capture, but reads a tensor anew.
+            self.optimizer.param_groups[0]["lr"] = torch.full((), learning_rate, device=self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=dtype == torch.float16)
         self._graphed = _Graphed() if graph else None
 
@@ -80,7 +82,8 @@ class _Graphed:
 
     def __init__(self) -> None:
         self.calls = 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self.stream = torch.cuda.Stream()
+        self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         self.calls += 1
@@ -91,11 +94,22 @@ class _Graphed:
             self.stream.synchronize()
             return output
         if self.calls == WARM_UP_STEPS + 1:
-            self.inputs = [tensor.clone() for tensor in inputs]
-            # Thread-local, because the loader's thread pins memory meanwhile.
-            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.output = function(*self.inputs)
+            self._capture(function, inputs)
+        if self.graph is None:
+            return function(*inputs)
         for static, tensor in zip(self.inputs, inputs):
             static.copy_(tensor)
         self.graph.replay()
         return self.output.clone()
+
+    def _capture(self, function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> None:
+        graph, self.inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+        try:
+            # Thread-local, because the loader's thread pins memory meanwhile.
+            with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
+                self.output = function(*self.inputs)
+        except torch.OutOfMemoryError:
+            # During a capture, PyTorch cannot give up fragments of memory, so a step that has run may not fit.
+            say("The step does not fit in memory as a CUDA graph, and runs without one.")
+        else:
+            self.graph = graph

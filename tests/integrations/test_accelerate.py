@@ -219,6 +219,7 @@ def test_an_example_is_compared_and_leaves_no_mark(model, clips):
     assert "Forward and backward" in str(report)
 
 
+@pytest.mark.usefixtures("computed")
 @needs_gpu
 def test_an_example_on_a_gpu_leaves_its_random_numbers(model, clips, kernels):
     model, random_state = Stateful(model).cuda(), torch.cuda.get_rng_state()

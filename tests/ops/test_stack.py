@@ -107,6 +107,7 @@ def test_padding_may_hold_anything(device):
     assert_close([stack(x, [4, 9])[:1]], [alone], 1e-6)
 
 
+@pytest.mark.usefixtures("computed")
 def test_background_is_left_out_of_the_table(kernels, monkeypatch):
     listed, prepare = [], products._prepare
 

@@ -86,7 +86,7 @@ def test_names_stay_text_in_the_terminal_and_in_pictures(tmp_path, gaitfm_run, c
     assert all(f"{name}</text>" in (tmp_path / "tsne.svg").read_text() for name in names)
 
     (data / "_under").rename(data / "\x1b[2J")
-    assert main(["identify", str(gaitfm_run), str(data), str(data)]) == 0
+    assert main(["identify", str(gaitfm_run), str(data), str(data), "--device", "cpu"]) == 0
     text = capsys.readouterr().out
     assert "\x1b" not in text and "\\x1b[2J" in text and "[bold]" in text
 

@@ -53,6 +53,7 @@ def test_an_old_driver_fails_doctor_and_tune_unless_the_cpu_was_asked_for(old_dr
     assert command("doctor", "--device", "cpu")["gpu_fault"] is None
 
 
+@pytest.mark.usefixtures("computed")
 @pytest.mark.parametrize("name", ["train", "evaluate", "embed"])
 def test_wrong_kernels_stop_a_command_before_it_writes(kernels, commands, name, monkeypatch, refusal, tmp_path):
     convolve = products.convolve
@@ -67,6 +68,7 @@ def test_wrong_kernels_stop_a_command_before_it_writes(kernels, commands, name, 
     assert not [path for path in tmp_path.rglob("*") if path.suffix == ".pt" or path.name == "embeddings"]
 
 
+@pytest.mark.usefixtures("computed")
 def test_the_first_clips_pass_unless_a_gradient_is_wrong(kernels, monkeypatch):
     model = GaitFM(classes=2, height=4, branches="global").to(kernels)
     clips = [torch.randint(2, (frames, 4, 3), dtype=torch.uint8) * 255 for frames in (1, 4)]

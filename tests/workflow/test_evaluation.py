@@ -32,6 +32,7 @@ def test_identical_views_are_left_out_of_the_mean(views):
     assert (table.by_probe_view, table.cross_view, table.same_view) == ([50] * views, 50, 100)
 
 
+@pytest.mark.usefixtures("computed")
 def test_unenrolled_probes_are_reported_both_ways():
     walks = [*product("ABC", "p", "01"), *product("AB", "g", "01")]
     values = torch.tensor([float(ord(subject)) for subject, *_ in walks]).view(-1, 1, 1)
@@ -43,6 +44,7 @@ def test_unenrolled_probes_are_reported_both_ways():
     assert enrolled.split() == ["P,", "enrolled", "only", *["100.00"] * 4]
 
 
+@pytest.mark.usefixtures("computed")
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.tuples(*map(st.sampled_from, ("ABCD", "gp", "012"))), max_size=40), st.sampled_from([1, 40, 2**25]))
 def test_tables_equal_a_direct_search_in_blocks_of_any_size(walks, block):
@@ -85,6 +87,7 @@ def test_a_gallery_that_fits_and_the_probes_each_reach_the_device_once(monkeypat
     assert uploads.walks == len(labels)
 
 
+@pytest.mark.usefixtures("computed")
 def test_casia_b_with_the_authors_checkpoint(tmp_path, command, refusal):
     conditions = ["nm-01", "nm-05", "bg-01", "cl-01"]
     data = write_opengait_tree(
@@ -104,6 +107,7 @@ def test_casia_b_with_the_authors_checkpoint(tmp_path, command, refusal):
     assert "--split" in refusal("evaluate", save_model(tmp_path / "other.pt", authors=True), data)
 
 
+@pytest.mark.usefixtures("computed")
 def test_ou_mvlp_from_training_to_its_table(tmp_path, command):
     data = write_opengait_tree(tmp_path / "data", ["00001", "00002", "00003", "10307"], ["00", "01"], ["015", "270"])
     os.remove(data / "10307/01/270/270.pkl")
@@ -163,6 +167,7 @@ def test_each_walk_gets_its_own_embedding_at_the_crop_it_was_trained_with(tmp_pa
     torch.testing.assert_close(Embeddings.load(tmp_path / "out").values, alone)
 
 
+@pytest.mark.usefixtures("computed")
 @needs_gpu
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-2), ("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_a_gpu_embeds_as_a_cpu_does(tmp_path, precision, tolerance):

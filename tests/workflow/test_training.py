@@ -147,6 +147,7 @@ def test_a_bad_pickle_is_reported_before_training(tmp_path, gaitfm_settings):
     assert trained.dropped == {".pkl that is not one array": [str(broken)]}
 
 
+@pytest.mark.usefixtures("computed")
 @pytest.mark.parametrize("steps_per_read", [1, 25])
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
     tmp_path, tree, gaitfm_settings, gaitfm_run, monkeypatch, steps_per_read
@@ -167,6 +168,7 @@ def overflow_at(steps):
     return change
 
 
+@pytest.mark.usefixtures("computed")
 def test_one_overflow_is_skipped(tmp_path, tree, gaitvit_settings, monkeypatch):
     change_losses(monkeypatch, tasks.GaitViTLosses, overflow_at([2]))
     assert train(tree, tmp_path, precision="float16", **gaitvit_settings).progress.step == 6
@@ -174,12 +176,14 @@ def test_one_overflow_is_skipped(tmp_path, tree, gaitvit_settings, monkeypatch):
     assert (saved["scaler"]["scale"], saved["adam"][0]["step"]) == (2**15, 5)
 
 
+@pytest.mark.usefixtures("computed")
 def test_endless_overflow_stops_the_run(tmp_path, tree, gaitvit_settings, monkeypatch):
     change_losses(monkeypatch, tasks.GaitViTLosses, overflow_at(range(999)))
     with pytest.raises(FloatingPointError, match="every loss scale"):
         train(tree, tmp_path, precision="float16", **gaitvit_settings | {"epochs": 99, "patience": 99})
 
 
+@pytest.mark.usefixtures("computed")
 def test_gaitvit_learns_stops_early_and_keeps_its_best_weights(tmp_path, gaitvit_settings):
     data = tmp_path / "data"
     for subject, take in itertools.product(range(3), range(10)):
@@ -192,6 +196,7 @@ def test_gaitvit_learns_stops_early_and_keeps_its_best_weights(tmp_path, gaitvit
     assert (result.subjects, result.walks, result.cycle_accuracy, result.walk_accuracy) == (3, 3, 100, 100)
 
 
+@pytest.mark.usefixtures("computed")
 def test_validation_accuracy_is_that_of_evaluating_the_validation_walks(tmp_path, gaitvit_settings, monkeypatch):
     monkeypatch.setattr(tasks, "VALIDATION_BATCH", 4)
     for subject, take in itertools.product(range(3), range(30)):
@@ -221,6 +226,20 @@ def test_two_processes_take_the_step_of_one(tmp_path, tree, gaitfm_settings, gai
             torch.testing.assert_close(two.state[key], one.state[key])
         assert two.extras["progress"]["best_accuracy"] == one.extras["progress"]["best_accuracy"]
         assert two.extras["progress"]["losses"] == pytest.approx(one.extras["progress"]["losses"], rel=1e-4)
+
+
+@needs_gpu
+def test_a_step_that_does_not_fit_as_a_graph_runs_without(capsys):
+    class Squares(torch.nn.Linear):
+        def forward(self, x):
+            if torch.cuda.is_current_stream_capturing():
+                raise torch.OutOfMemoryError
+            return super().forward(x).square()
+
+    step = Step(Squares(1, 1).cuda(), torch.float32, 1e-2, 0.0, graph=True)
+    losses = torch.cat([step(torch.ones(1, device="cuda")) for _ in range(6)])
+    assert capsys.readouterr().err.count("runs without one") == 1
+    assert losses.diff().ne(0).all()
 
 
 @needs_gpu

@@ -1,7 +1,8 @@
 """Everything after a convolution, in one pass: planes to frames, bias, max-pooling, LeakyReLU, and the next planes.
 
 The output is the next layer's planes if `END.target` is a form, and otherwise dense frames or, with `END.collapse`,
-their maximum. `steps.py` explains steps, cells and codes.
+their maximum. `steps.py` explains steps, cells and codes. A program's `place` is its cells, its channels and its
+clip's length.
 """
 
 import triton
@@ -18,7 +19,7 @@ from gaitkernels.ops.fpsl.kernels.timeline import (
     frame_offsets,
     store_occupancy,
 )
-from gaitkernels.ops.numerics import beats, load_float, store_float
+from gaitkernels.ops.numerics import load_float, store_float
 
 
 @triton.jit
@@ -36,14 +37,24 @@ def _load_frames(y, plane_stride, reached, pixels, channels, step, END: tl.const
 
 
 @triton.jit
-def _keep_best(best, winner, value, place):
-    wins = beats(value, best)
-    return tl.where(wins, value, best), tl.where(wins, place, winner)
+def _keep_best(best, winner, value, candidate):
+    """The first of equal maxima stays, and NaN wins. Comparing bits takes fewer instructions than testing for both."""
+    larger = tl.maximum(best, value, propagate_nan=tl.PropagateNan.ALL)
+    return larger, tl.where(larger.to(tl.int32, bitcast=True) == best.to(tl.int32, bitcast=True), winner, candidate)
 
 
 @triton.jit
-def _pool(source, bias, corners, cells, channels, step, length, END: tl.constexpr, BLOCK: tl.constexpr):
+def _read_reach(reach, bias, place, step, END: tl.constexpr):
+    """What a step reads of each corner, and which of its output frames may not be zero."""
+    cells, _, length = place
+    corners = load_corners(reach, cells, cells < END.out_area, step, length, END)
+    return corners, nonzero_frames(corners, cells < END.out_area, step, length, END, bias is not None)
+
+
+@triton.jit
+def _pool(source, bias, corners, place, step, END: tl.constexpr, BLOCK: tl.constexpr):
     """One step's output frames before the activation, and which candidate each is."""
+    cells, channels, length = place
     maxima, winners = (), ()
     for corner in tl.static_range(len(corners)):
         pixels = corner_pixels(cells, corner, END)
@@ -111,84 +122,104 @@ def _store_slab(slab, plane_stride, window, unfinished, bits, tile, is_channel, 
     return unfinished
 
 
+@triton.jit
+def _to_planes(source, reach, bias, target, codes, place, slope, END: tl.constexpr, BLOCK: tl.constexpr):
+    SLAB: tl.constexpr = END.out_area * BLOCK.channels
+    cells, channels, length = place
+    out, plane_stride, occupancy, tiles = target
+    is_channel, before_bit = channels < BLOCK.channels, tl.zeros_like(cells)
+    before = tl.zeros([BLOCK.rows, BLOCK.columns], tl.float32)
+    unfinished = before
+    nonzero = _read_reach(reach, bias, place, 0, END)[1]
+    for step in range(tl.cdiv(length // END.window, END.step)):
+        # A slab's occupancy covers the next step's first frame.
+        next_nonzero = _read_reach(reach, bias, place, step + 1, END)[1]
+        bits = before_bit | (nonzero << 1) | ((next_nonzero & 1) << (END.step + 1))
+        before_bit, first_tile = (bits >> END.step) & 1, step * (END.step // END.target.tile)
+        for k in tl.static_range(END.step // END.target.tile):
+            own, tile = (bits >> k) & ((4 << END.target.tile) - 1), first_tile + k
+            mask = (cells < END.out_area) & (tile < tiles) & (tl.min(channels) == 0)
+            store_occupancy(occupancy + tl.cast(tile, tl.int64) * END.out_area, own, tile, tiles, mask)
+        if tl.max(bits) != 0:
+            corners = _read_reach(reach, bias, place, step, END)[0]
+            maxima, winners = _pool(source, bias, corners, place, step, END, BLOCK)
+            values = _activate_step(maxima, winners, codes, is_channel & (nonzero != 0), step, slope, END, BLOCK)
+            slab = out + tl.cast(first_tile, tl.int64) * SLAB
+            if END.target.planes == 1:
+                for j in tl.static_range(END.step):
+                    store_float(slab + j * SLAB, values[j], is_channel & any_of(nonzero, j, 1), END.tf32)
+            else:
+                window = (before,) + values
+                unfinished = _store_slab(slab, plane_stride, window, unfinished, bits, step, is_channel, END, BLOCK)
+                before = values[END.step - 1]
+        nonzero = next_nonzero
+
+
+@triton.jit
+def _to_maximum(source, reach, bias, out, codes, clip, place, slope, END: tl.constexpr, BLOCK: tl.constexpr):
+    """Only the winner is activated."""
+    cells, channels, length = place
+    zero = tl.zeros([BLOCK.rows, BLOCK.columns], tl.float32)
+    peak, winner = zero - float("inf"), tl.zeros(zero.shape, tl.int32)
+    corners, nonzero = _read_reach(reach, bias, place, 0, END)
+    for step in range(tl.cdiv(length // END.window, END.step)):
+        # Reading ahead spares the planes' loads a wait.
+        next_corners, next_nonzero = _read_reach(reach, bias, place, step + 1, END)
+        if tl.max(nonzero) != 0:
+            maxima, winners = _pool(source, bias, corners, place, step, END, BLOCK)
+            for j in tl.static_range(END.step):
+                frame = step * END.step + j
+                if frame < length // END.window:
+                    peak, winner = _keep_best(peak, winner, maxima[j], (frame << (END.field_bits - 1)) | winners[j])
+        else:
+            peak, winner = _keep_best(peak, winner, zero, (step * END.step) << (END.field_bits - 1))
+        corners, nonzero = next_corners, next_nonzero
+    peak, code = _activate(peak, winner, slope)
+    inside = (cells < END.out_area) & (channels < BLOCK.channels)
+    store_float(out + frame_offsets(clip, 0, 1, cells, channels, END.out_area, BLOCK), peak, inside)
+    if codes is not None:
+        tl.store(codes, code, mask=inside)
+
+
+@triton.jit
+def _to_frames(source, reach, bias, out, codes, clip, frames, place, slope, END: tl.constexpr, BLOCK: tl.constexpr):
+    cells, channels, length = place
+    inside = (cells < END.out_area) & (channels < BLOCK.channels)
+    for step in range(tl.cdiv(length // END.window, END.step)):
+        corners, nonzero = _read_reach(reach, bias, place, step, END)
+        maxima, winners = _pool(source, bias, corners, place, step, END, BLOCK)
+        values = _activate_step(maxima, winners, codes, inside & (nonzero != 0), step, slope, END, BLOCK)
+        for j in tl.static_range(END.step):
+            frame = step * END.step + j
+            offsets = frame_offsets(clip, frame, frames // END.window, cells, channels, END.out_area, BLOCK)
+            store_float(out + offsets, values[j], inside & (frame < length // END.window))
+
+
 @triton.jit(do_not_specialize=["frames", "slabs", "out_slabs"])
 def finish(
     y, filters, reach, bias, out, occupancy, codes, spans, frames, slabs, out_slabs, slope,
     END: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """For a stem, `y` is the clips and `filters` its weights."""
-    SLAB: tl.constexpr = END.out_area * BLOCK.channels
     clip, cells, channels = locate(END.out_height, END.out_width, BLOCK)
-    is_cell, is_channel = cells < END.out_area, channels < BLOCK.channels
     length = clip_length(spans, clip, frames)
-    out_length = length // END.window
     first_pixel = first_slab(spans, clip, tl.cdiv(length, END.source.tile)) * END.area
-    reach += first_pixel
+    place, reach = (cells, channels, length), reach + first_pixel
     if END.stem:
-        source = (
-            y + clip.to(tl.int64) * frames * END.area,
-            load_filters(filters, channels, y.dtype.element_ty, END, BLOCK),
-        )
+        weights = load_filters(filters, channels, y.dtype.element_ty, END, BLOCK)
+        source = y + clip.to(tl.int64) * frames * END.area, weights
     else:
         source = y + first_pixel * BLOCK.channels, slabs.to(tl.int64) * (END.area * BLOCK.channels)
     if codes is not None:
         codes += (first_code(spans, clip, length, END) + cells) * BLOCK.channels + channels
 
-    zero = tl.zeros([BLOCK.rows, BLOCK.columns], tl.float32)
     if END.target is not None:
-        out_tiles = tl.cdiv(out_length, END.target.tile)
-        first_cell = first_out_slab(spans, clip, out_tiles) * END.out_area + cells
-        out, occupancy = out + first_cell * BLOCK.channels + channels, occupancy + first_cell
-        out_stride = out_slabs.to(tl.int64) * SLAB
-        before, before_bit, unfinished = zero, tl.zeros_like(cells), zero
-    if END.collapse:
-        peak, peak_place = zero - float("inf"), tl.zeros(zero.shape, tl.int32)
-
-    corners = load_corners(reach, cells, is_cell, 0, length, END)
-    nonzero = nonzero_frames(corners, is_cell, 0, length, END, bias is not None)
-    for step in range(tl.cdiv(out_length, END.step)):
-        # A slab's occupancy covers the next step's first frame. Reading ahead also spares the planes' loads a wait.
-        next_corners = load_corners(reach, cells, is_cell, step + 1, length, END)
-        next_nonzero = nonzero_frames(next_corners, is_cell, step + 1, length, END, bias is not None)
-        if END.target is not None:
-            bits = before_bit | (nonzero << 1) | ((next_nonzero & 1) << (END.step + 1))
-            before_bit, first_tile = (bits >> END.step) & 1, step * (END.step // END.target.tile)
-            for k in tl.static_range(END.step // END.target.tile):
-                own, tile = (bits >> k) & ((4 << END.target.tile) - 1), first_tile + k
-                mask = is_cell & (tile < out_tiles) & (tl.min(channels) == 0)
-                store_occupancy(occupancy + tl.cast(tile, tl.int64) * END.out_area, own, tile, out_tiles, mask)
-            if tl.max(bits) != 0:
-                maxima, winners = _pool(source, bias, corners, cells, channels, step, length, END, BLOCK)
-                values = _activate_step(maxima, winners, codes, is_channel & (nonzero != 0), step, slope, END, BLOCK)
-                slab = out + tl.cast(first_tile, tl.int64) * SLAB
-                if END.target.planes == 1:
-                    for j in tl.static_range(END.step):
-                        store_float(slab + j * SLAB, values[j], is_channel & any_of(nonzero, j, 1), END.tf32)
-                else:
-                    window = (before,) + values
-                    unfinished = _store_slab(slab, out_stride, window, unfinished, bits, step, is_channel, END, BLOCK)
-                    before = values[END.step - 1]
-        elif END.collapse:
-            if tl.max(nonzero) != 0:
-                maxima, winners = _pool(source, bias, corners, cells, channels, step, length, END, BLOCK)
-                for j in tl.static_range(END.step):
-                    frame = step * END.step + j
-                    if frame < out_length:
-                        place = (frame << (END.field_bits - 1)) | winners[j]
-                        peak, peak_place = _keep_best(peak, peak_place, maxima[j], place)
-            else:
-                peak, peak_place = _keep_best(peak, peak_place, zero, (step * END.step) << (END.field_bits - 1))
-        else:
-            maxima, winners = _pool(source, bias, corners, cells, channels, step, length, END, BLOCK)
-            values = _activate_step(maxima, winners, codes, is_channel & (nonzero != 0), step, slope, END, BLOCK)
-            for j in tl.static_range(END.step):
-                frame = step * END.step + j
-                offsets = frame_offsets(clip, frame, frames // END.window, cells, channels, END.out_area, BLOCK)
-                store_float(out + offsets, values[j], is_cell & is_channel & (frame < out_length))
-        corners, nonzero = next_corners, next_nonzero
-
-    if END.collapse:
-        peak, code = _activate(peak, peak_place, slope)
-        store_float(out + frame_offsets(clip, 0, 1, cells, channels, END.out_area, BLOCK), peak, is_cell & is_channel)
-        if codes is not None:
-            tl.store(codes, code, mask=is_cell & is_channel)
+        tiles = tl.cdiv(length // END.window, END.target.tile)
+        first_cell = first_out_slab(spans, clip, tiles) * END.out_area + cells
+        plane_stride = out_slabs.to(tl.int64) * (END.out_area * BLOCK.channels)
+        target = out + first_cell * BLOCK.channels + channels, plane_stride, occupancy + first_cell, tiles
+        _to_planes(source, reach, bias, target, codes, place, slope, END, BLOCK)
+    elif END.collapse:
+        _to_maximum(source, reach, bias, out, codes, clip, place, slope, END, BLOCK)
+    else:
+        _to_frames(source, reach, bias, out, codes, clip, frames, place, slope, END, BLOCK)
