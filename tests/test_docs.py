@@ -1,5 +1,6 @@
 """Each page's examples run in order in one folder, as a reader would run them, on tiny synthetic data."""
 
+import inspect
 import re
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ import yaml
 from gaitkernels import GaitFM, demo
 from gaitkernels.cli import main
 from gaitkernels.data import open_dataset, prepare
+from gaitkernels.tuner import tune
 from tests.workflow.trees import ROOT, SMALL_DEMO, TORCHRUN, child_environment, raw_frames, write_images, write_tiny_vit
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -90,6 +92,8 @@ def test_examples_run(page, inputs, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, value in SMALL_DEMO.items():
         monkeypatch.setattr(demo, name, value)
+    # Tuning needs a GPU and minutes, so only its arguments are checked.
+    monkeypatch.setattr("gaitkernels.cli.tune.tune", inspect.signature(tune).bind)
     text = "".join(code for _, code in blocks(page))
     made = {name for name, command in {"data": "prepare", "runs": "train"}.items() if f"gaitkernels {command}" in text}
     for path in inputs.iterdir():

@@ -22,20 +22,22 @@ def launch(
     constants: tuple[Hashable, ...],
     warps: int = 4,
     stages: int = 3,
+    never_spill: bool = False,
 ) -> None:
     """The kernel takes `tensors` or None, then `sizes`, then `constants`. The first tensor's device must be current.
 
     Integer sizes must fit 32 bits and be in `do_not_specialize`, so that the compiled code does not depend on them.
+    ptxas may spill a few bytes to fit more programs on a multiprocessor, unless told to `never_spill`.
     """
-    arguments = (*tensors, *sizes, *constants)
-    if not may_skip_checks(tensors[0]):
-        kernel[grid](*arguments, num_warps=warps, num_stages=stages)
-        return
-    device = tensors[0].get_device()
-    kinds = [None if tensor is None else (tensor.dtype, tensor.data_ptr() % 16 == 0) for tensor in tensors]
-    key = (id(kernel), device, constants, warps, stages, *kinds)
-    if (compiled := _compiled.get(key)) is None:
-        _compiled[key] = kernel[grid](*arguments, num_warps=warps, num_stages=stages)
-    else:
-        stream = triton.runtime.driver.active.get_current_stream(device)
-        compiled.run(*grid, stream, compiled.function, compiled.packed_metadata, None, None, None, *arguments)
+    arguments, key = (*tensors, *sizes, *constants), None
+    if may_skip_checks(tensors[0]):
+        device = tensors[0].get_device()
+        kinds = [None if tensor is None else (tensor.dtype, tensor.data_ptr() % 16 == 0) for tensor in tensors]
+        key = (id(kernel), device, constants, warps, stages, never_spill, *kinds)
+        if (compiled := _compiled.get(key)) is not None:
+            stream = triton.runtime.driver.active.get_current_stream(device)
+            compiled.run(*grid, stream, compiled.function, compiled.packed_metadata, None, None, None, *arguments)
+            return
+    compiled = kernel[grid](*arguments, num_warps=warps, num_stages=stages, maxnreg=255 if never_spill else None)
+    if key is not None:
+        _compiled[key] = compiled

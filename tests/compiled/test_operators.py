@@ -122,7 +122,10 @@ def test_pooling(kernels, dtype, channels_last):
         (ours, exact), pytorch, grad = twins(build, kernels), build(reference).to(kernels), torch.rand(2, 128, 2)
         pytorch.load_state_dict(ours.state_dict())
         truth = results(exact, rows.cpu().double(), grad=grad)
-        assert_within(2, results(ours, rows, grad=grad), results(pytorch, rows, grad=grad), truth)
+        if dtype == FLOAT:
+            assert_close(results(ours, rows, grad=grad), truth)
+        else:
+            assert_within(2, results(ours, rows, grad=grad), results(pytorch, rows, grad=grad), truth)
 
 
 @odd_shapes

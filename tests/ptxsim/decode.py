@@ -94,7 +94,8 @@ class Decoder:
             raise Unsupported(f"{error}, in `{statement.text}` of {self.kernel.name} at {statement.source}") from None
 
     def compute(self, opcode: str, operands: Sequence[Any]) -> Instruction:
-        rule, (target, *sources) = formula(opcode), operands
+        target, *sources = operands
+        rule = formula(opcode + ".three" * (opcode.startswith(("min.", "max.")) and len(sources) == 3))
         results = _vector(target)
         if len(sources) != len(rule.sources) or len(results) != 1 + (rule.result == "pred" and "x2" in opcode):
             raise Unsupported("this form of the instruction")

@@ -37,7 +37,22 @@ _REDUCTIONS = {
     "xor": ("0", "x ^ y"),
 }
 
+
+def _on_both_halves(formula: str) -> str:
+    """For Blackwell's pairs of float32, each in one 64-bit register."""
+    low, high = (re.sub(r"\b([abc])\b", rf"from_f32(\1 >> {shift})", formula) for shift in (0, 32))
+    return f"to_f32({low}) | u64(to_f32({high})) << 32"
+
+
 _RULES = [
+    *[
+        (rf"{name}(?:\.rn)?\.f32x2", "u64 u64 u64", _on_both_halves(f"a {sign} b"))
+        for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"))
+    ],
+    (r"fma\.rn\.f32x2", "u64 u64 u64 u64", _on_both_halves("fused(a, b, c)")),
+    (r"min\.f32\.three", "f32 f32 f32 f32", "lesser(lesser(a, b), c)"),
+    (r"max\.f32\.three", "f32 f32 f32 f32", "greater(greater(a, b), c)"),
+    (r"max\.NaN\.f32\.three", "f32 f32 f32 f32", "a != a || b != b || c != c ? a + b + c : greater(greater(a, b), c)"),
     (rf"mov{_ANY}", "t t", "a"),
     (r"cvta\.(?:to\.)?(?:global|local)\.u64", "u64 u64", "a"),
     (rf"selp{_ANY}", "t t t pred", "c ? a : b"),

@@ -116,7 +116,7 @@ def finish_backward(
         launch(
             finish_backward_kernels.finish_backward, (pixel_blocks * cdiv(channels, block.columns), 1, 1),
             (d_out, d_twin, reach, codes, x, target, d_bias, spans), sizes,
-            (constants(end), constants(block), has_bias, layer.dense_grad), block.warps,
+            (constants(end), constants(block), has_bias, layer.dense_grad), block.warps, never_spill=end.stem,
         )  # fmt: skip
         if x is not None:
             dy.copy_(target.sum(0))

@@ -77,7 +77,8 @@ def _prepare(
     tensors = (occupancy, reach, table.new_empty((groups, chunks)) if chunks > 1 else table, table, filters, matrices)
     for counting in (1, 0) if chunks > 1 else (0,):
         grid = (groups * chunks + (0 if counting else weight_blocks), 1, 1)
-        launch(table_kernels.prepare, grid, tensors, (slabs, chunks, counting), (plan.table, plan.weights), _WARPS)
+        sizes = (slabs, chunks, counting)
+        launch(table_kernels.prepare, grid, tensors, sizes, (plan.table, plan.weights), _WARPS, never_spill=True)
     return table
 
 

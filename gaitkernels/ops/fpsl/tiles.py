@@ -115,7 +115,7 @@ _CONVOLVE = {
         ],
         128: [
             ConvolveTile(64, 128, 32, warps=8, stages=4, run=4),
-            ConvolveTile(256, 128, 64, warps=8, stages=4),
+            ConvolveTile(256, 128, 32, warps=8, stages=6),
             ConvolveTile(128, 128, 32, warps=4, stages=5),
         ],
     },

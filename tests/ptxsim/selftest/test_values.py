@@ -57,6 +57,15 @@ def test_bit_instructions(ptx, expected):
     assert torch.equal(out, expected(*x))
 
 
+def test_blackwells_pairs_and_maxima_of_three():
+    x, y, out = torch.randn(3, 4, 1024)
+    with simulate(120):
+        known.add[(4,)](x, y, out, x.numel(), 1024)
+        assert torch.equal(out, x + y)
+        known.softmax[(4,)](100 * x, out, 1024, 1024)
+    torch.testing.assert_close(out, (100 * x).softmax(1))
+
+
 def test_atomic_sum(launches):
     x, total = torch.randn(5, 128), torch.zeros(1, dtype=torch.int32)
     known.count_positive[(5,)](x, total)
@@ -90,3 +99,13 @@ def test_chained_products(launches):
     a, b, c = torch.randint(-2, 3, (3, 64, 64)).half()
     known.chained_products[(1,)](a, b, c, 64)
     assert torch.equal(c, (a.float() @ b.float() @ b.float()).half())
+
+
+def test_float16_sums_round_and_overflow_after_every_16_terms():
+    a, b, c = torch.randn(3, 32, 32).half()
+    a[0], b[:16, 0], b[16:, 0] = 8192, 1, -1
+    with simulate(86):
+        known.product_in_halves[(1,)](a, b, c, 32)
+    first = (a[:, :16].double() @ b[:16].double()).half()
+    torch.testing.assert_close(c, (first + a[:, 16:].double() @ b[16:].double()).half(), rtol=1e-3, atol=0)
+    assert c[0, 0] == torch.inf
