@@ -62,7 +62,8 @@ def finish_blocks(
         blocks = [Block(16, columns, columns // 16, channels, True, tall=4)]
     elif channels_last:
         # The more loads a thread has in flight at once, the narrower each must be, to stay within registers.
-        widths = (16 // dtype.itemsize, 4) if loads <= 21 else (4, 2) if loads <= 28 else (2,)
+        most_wide = 7 if card.architecture >= 100 else 21
+        widths = (16 // dtype.itemsize, 4) if loads <= most_wide else (4, 2) if loads <= 28 else (2,)
         blocks = [_upright(_one_warp(channels, values)) for values in widths]
     else:
         blocks = [frames_block(card, channels, False)]

@@ -88,7 +88,8 @@ def finish(
         programs = (
             layer.clip_count * _pixel_blocks(end.out_height, end.out_width, block) * cdiv(channels, block.columns)
         )
-        launch(finish_kernels.finish, (programs, 1, 1), tensors, sizes, (constants(end), constants(block)), block.warps)
+        bundles = (constants(end), constants(block))
+        launch(finish_kernels.finish, (programs, 1, 1), tensors, sizes, bundles, block.warps, never_spill=end.pool > 1)
 
     tuning.run_best(card, choice, run, out, occupancy, codes)
 

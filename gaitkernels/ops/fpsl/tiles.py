@@ -1,6 +1,7 @@
 """Candidate tiles for FPSL's products, by card and channel counts. `kernels/convolve.py` explains their fields.
 
-The default comes first, and is the one that moves the fewest bytes through L2. The last takes single pixels.
+The default comes first, and is the one that moves the fewest bytes through L2 without spilling.
+The last takes single pixels.
 """
 
 from dataclasses import KW_ONLY, dataclass, replace
@@ -139,6 +140,9 @@ _CONVOLVE = {
         ],
     },
 }
+# Compiled for Blackwell, the widest runs spill.
+_, _SHORT_SUMS, _LARGE, _PLAIN = _CONVOLVE["ampere"][128]
+_CONVOLVE["blackwell"] = _CONVOLVE["ampere"] | {128: [_LARGE, _SHORT_SUMS, _PLAIN]}
 # Keys are (in, out) channels. The table's entries are loaded inside the loop, which halves the depth of the pipeline.
 _WEIGHT_GRAD = {
     "hopper": {
@@ -210,11 +214,14 @@ _WEIGHT_GRAD = {
         ],
     },
 }
+_WEIGHT_GRAD["blackwell"] = _WEIGHT_GRAD["ampere"]
 
 
 def _family(card: Hardware) -> str:
     """Hopper has wgmma and 227 KB of shared memory. The other tiles fit an A100's 163 KB, or Ampere's usual 99."""
-    return "hopper" if card.architecture == 90 else "a100" if card.shared_bytes >= 163 * 1024 else "ampere"
+    if card.architecture == 90:
+        return "hopper"
+    return "blackwell" if card.architecture >= 100 else "a100" if card.shared_bytes >= 163 * 1024 else "ampere"
 
 
 def _rounded(channels: int) -> int:
