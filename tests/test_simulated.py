@@ -1,6 +1,7 @@
 """Runs the compiled kernels in the simulator. That takes a process of its own, since here they are interpreted."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,10 +9,15 @@ from pathlib import Path
 import pytest
 import torch
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or torch.cuda.is_available(),
-    reason="the simulator needs Linux, and a GPU makes it needless",
-)
+
+def has_compiler():
+    return bool(shutil.which("g++")) and int(subprocess.check_output(["g++", "-dumpversion"]).split(b".")[0]) >= 12
+
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux" or not has_compiler(), reason="the simulator needs Linux and g++ 12"),
+    pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs the same tests"),
+]
 slow = pytest.mark.slow
 
 

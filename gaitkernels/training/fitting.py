@@ -19,6 +19,7 @@ from gaitkernels.tuner import launches
 
 # The rest is left to fragmentation.
 USABLE_SHARE = 0.7
+_PROBE_CLIPS = 2
 
 
 def fit_to_device(
@@ -26,7 +27,7 @@ def fit_to_device(
 ) -> dict[str, Any]:
     """`clips` is this process's share of a batch. Returns the choices, which keep `earlier` ones that still hold."""
     device, choices = model.norm.weight.device, dict[str, Any]()
-    if device.type == "cuda" and model.chunk_size is None:
+    if device.type == "cuda" and model.chunk_size is None and len(clips) >= 2 * _PROBE_CLIPS:
         most = _clips_that_fit(model, clips, dtype)
         choices["chunk_size"] = size = choose_chunk_size(len(clips), most, earlier.get("chunk_size"))
         if size < len(clips):
@@ -59,12 +60,12 @@ def _clips_that_fit(model: GaitFM, clips: Tensor, dtype: torch.dtype) -> int:
         return torch.cuda.max_memory_allocated(device) - before
 
     peak(1)  # libraries take their workspaces
-    few, more = peak(2), peak(4)
-    each, batch = max((more - few) // 2, more // 8, 1), len(clips) * process_count()
+    few, more = peak(_PROBE_CLIPS), peak(2 * _PROBE_CLIPS)
+    each, batch = max(more - few, few // 2, _PROBE_CLIPS) // _PROBE_CLIPS, len(clips) * process_count()
     # Gradients, Adam's moments and autocast's copies; the logits and their gradients; the triplet loss's distances.
     weights = 4 * sum(weight.nbytes for weight in model.parameters())
     losses = batch * config.strips * (5 * 4 * config.classes + 10 * 8 * batch)
-    return (int(USABLE_SHARE * free_bytes(device)) - weights - losses - (few - 2 * each)) // each
+    return (int(USABLE_SHARE * free_bytes(device)) - weights - losses - (few - _PROBE_CLIPS * each)) // each
 
 
 def _settle_launches(model: GaitFM, x: Tensor, dtype: torch.dtype, earlier: Any, tune: bool) -> dict[str, Any]:

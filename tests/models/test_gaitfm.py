@@ -96,7 +96,8 @@ def small_clips(count, frames):
     return torch.from_numpy(synthetic.clips(count, frames)[:, :, 32::4, 2::4].copy())
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_half_precision_is_within_twice_pytorchs_error(kernels, dtype):
     (ours, exact), clips = small_twins(kernels), small_clips(4, 15)
     pytorch = reference.GaitFM(classes=4, height=8, parts=2).to(kernels)
