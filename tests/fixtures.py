@@ -62,6 +62,16 @@ def kernels(strict, observers, monkeypatch):
 
 
 @pytest.fixture
+def choose(monkeypatch):
+    """After `choose(pick)`, each launch takes the candidate that `pick` returns from its list."""
+
+    def patch(pick):
+        monkeypatch.setattr(tuning, "run_best", lambda card, choice, run, *_: run(pick([*choice.candidates.values()])))
+
+    return patch
+
+
+@pytest.fixture
 def portable(strict):
     with backend("torch"):
         yield torch.device("cpu")

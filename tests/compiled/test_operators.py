@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from gaitkernels import FPSL, LMA, FrameMax, Stack, WGeM, reference
-from gaitkernels.ops import hardware, tuning
+from gaitkernels.ops import hardware
 from gaitkernels.ops.lma import temporal_max
 from tests.accuracy import (
     SIMULATED,
@@ -29,11 +29,6 @@ slow, odd_shapes = pytest.mark.slow, pytest.mark.odd_shapes
 
 def fpsl(*args, **options):
     return lambda layers: layers.FPSL(*args, **options)
-
-
-def choose(monkeypatch, pick):
-    """Each launch takes the candidate that `pick` returns from its list."""
-    monkeypatch.setattr(tuning, "run_best", lambda card, choice, run, *_: run(pick(list(choice.candidates.values()))))
 
 
 @pytest.mark.parametrize(
@@ -63,16 +58,16 @@ def test_tf32(kernels, channels):
 
 @slow
 @pytest.mark.parametrize(("ins", "outs"), list(itertools.product([32, 64, 128], repeat=2)))
-def test_every_candidate(kernels, monkeypatch, ins, outs):
+def test_every_candidate(kernels, choose, ins, outs):
     x, counts = in_layout(torch.randn(1, ins, 6, 24, 11), True), []
     for number in itertools.takewhile(lambda number: number < max(counts, default=1), itertools.count()):
-        choose(monkeypatch, lambda tiles, number=number: counts.append(len(tiles)) or tiles[number % len(tiles)])
+        choose(lambda tiles, number=number: counts.append(len(tiles)) or tiles[number % len(tiles)])
         assert_accurate(fpsl(ins, outs, 0), kernels, x, HALF, 10)
     assert number >= 2
 
 
 @pytest.mark.parametrize("size", ["usual", "large"])
-def test_short_sums_are_accurate_and_do_not_overflow(kernels, monkeypatch, size):
+def test_short_sums_are_accurate_and_do_not_overflow(kernels, choose, size):
     """A large gradient cancels between two halves of the channels, either of which alone would overflow float16."""
     if hardware.describe(kernels).architecture not in (86, 89, 120):
         pytest.skip("only GeForce architectures have short sums")
@@ -82,7 +77,7 @@ def test_short_sums_are_accurate_and_do_not_overflow(kernels, monkeypatch, size)
         taken.extend(tile for tile in tiles if getattr(tile, "short_sums", False))
         return next((tile for tile in taken if tile in tiles), tiles[0])
 
-    choose(monkeypatch, short)
+    choose(short)
     build, x = fpsl(32, 64, 0, negative_slope=None), in_layout(torch.randn(1, 32, 5, 4, 6), True)
     if size == "usual":
         assert_accurate(fpsl(32, 64, 0), kernels, x, HALF, 10)

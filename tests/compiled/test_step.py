@@ -1,4 +1,4 @@
-"""GaitFM's forward and backward pass at its real image size, on each card's default settings."""
+"""GaitFM's forward and backward pass on each card's default settings. Half the height takes the same ones."""
 
 import re
 
@@ -12,18 +12,19 @@ from tests.compiled.conftest import PRODUCTS
 
 
 @pytest.mark.parametrize(
-    ("variant", "dtype", "lengths"),
+    ("variant", "dtype", "height", "lengths"),
     [
-        ("casia-b", torch.float16, None),
-        pytest.param("casia-b", torch.bfloat16, None, marks=pytest.mark.slow),
-        pytest.param("ou-mvlp", torch.float16, [15, 9], marks=pytest.mark.slow),
+        ("casia-b", torch.float16, 32, None),
+        pytest.param("casia-b", torch.float16, 64, None, marks=pytest.mark.slow),
+        pytest.param("casia-b", torch.bfloat16, 64, None, marks=pytest.mark.slow),
+        pytest.param("ou-mvlp", torch.float16, 64, [15, 9], marks=pytest.mark.slow),
     ],
     ids=str,
 )
-def test_is_within_twice_pytorchs_error(kernels, launches, variant, dtype, lengths):
+def test_is_within_twice_pytorchs_error(kernels, launches, variant, dtype, height, lengths):
     """In eval mode and under a fixed gradient, since BatchNorm over so few clips would swamp the errors."""
-    clips = torch.from_numpy(synthetic.clips(len(lengths or [1]), 15))
-    ours, pytorch = GaitFM(variant).to(kernels).eval(), reference.GaitFM(variant).eval()
+    clips = torch.from_numpy(synthetic.clips(len(lengths or [1]), 15)[:, :, -height:].copy())
+    ours, pytorch = (kind(variant, height=height, parts=height // 8).eval() for kind in (GaitFM, reference.GaitFM))
     pytorch.load_state_dict(ours.state_dict())
     grad = 64 * torch.randn(len(clips), ours.config.channels, ours.config.strips).bfloat16()
 
@@ -35,7 +36,7 @@ def test_is_within_twice_pytorchs_error(kernels, launches, variant, dtype, lengt
 
     with TensorCoreConvolutions():
         theirs = step(pytorch.to(kernels))
-    got, exact = step(ours), step(pytorch.double())
+    got, exact = step(ours.to(kernels)), step(pytorch.double())
     assert_within(2, got[:1], theirs[:1], exact[:1])
     # The gradients' largest error is that of one flipped maximum, on either side, so it is their RMS error that counts.
     assert errors(got[1], exact[1])[1] <= 2 * errors(theirs[1], exact[1])[1]

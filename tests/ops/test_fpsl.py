@@ -35,9 +35,10 @@ def test_accuracy(device, dtype, channels_last, algorithm):
     assert_accurate(winograd(32, 48, 1, algorithm=algorithm), device, x, dtype, factor)
 
 
-@pytest.mark.parametrize("parts", [[30, 10], [28, 12]], ids=["single pixels", "runs"])
-def test_many_blocks_and_splits(kernels, monkeypatch, parts):
+@pytest.mark.parametrize("parts", [[13, 1], [15, 4]], ids=["single pixels", "runs"])
+def test_many_blocks_and_splits(kernels, monkeypatch, choose, parts):
     """Each group's table has several chunks of several blocks, and its weight gradient has several splits."""
+    choose(lambda tiles: max(tiles, key=lambda tile: getattr(tile, "run", 1)))
     card = hardware.describe(kernels)._replace(multiprocessors=100)
     monkeypatch.setattr(hardware, "describe", lambda device: card)
     monkeypatch.setattr(products, "_table_block", lambda card, run: 64)
@@ -45,7 +46,7 @@ def test_many_blocks_and_splits(kernels, monkeypatch, parts):
     monkeypatch.setattr(products, "_MAX_CHUNKS", 4)
     monkeypatch.setattr(products, "_plan", products._plan.__wrapped__)
     assert_matches_reference(
-        winograd(8, 8, parts=parts, negative_slope=None), kernels, sparse_features(1, 8, 6, 40, 50)
+        winograd(8, 8, parts=parts, negative_slope=None), kernels, sparse_features(1, 8, 6, sum(parts), 84)
     )
 
 

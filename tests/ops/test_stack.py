@@ -22,7 +22,9 @@ def forked(layers, algorithm="winograd", bias=False):
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("lengths", [None, [3, 17, 9]], ids=["equal", "ragged"])
-def test_forked_stack(device, lengths, bias):
+def test_forked_stack(device, choose, lengths, bias):
+    if lengths:
+        choose(lambda tiles: max(tiles, key=lambda tile: getattr(tile, "run", 1)))
     x = sparse_features(3, 1, 17, 8, 11)
     assert_matches_reference(lambda layers: forked(layers, bias=bias), device, x, lengths, input_grad=False)
 

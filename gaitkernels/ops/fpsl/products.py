@@ -103,7 +103,6 @@ def _convolve(
     launch(
         convolve_kernels.convolve, (blocks, groups, cdiv(form.planes, planes)),
         (x, matrices, y, table), (slabs, planes), (plan.conv, constants(tile)), tile.warps, tile.stages,
-        never_spill=tile.short_sums,
     )  # fmt: skip
 
 

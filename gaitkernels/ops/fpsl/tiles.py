@@ -140,9 +140,19 @@ _CONVOLVE = {
         ],
     },
 }
-# Compiled for Blackwell, the widest runs spill.
-_, _SHORT_SUMS, _LARGE, _PLAIN = _CONVOLVE["ampere"][128]
-_CONVOLVE["blackwell"] = _CONVOLVE["ampere"] | {128: [_LARGE, _SHORT_SUMS, _PLAIN]}
+# Compiled for Blackwell, two of Ampere's tiles spill.
+_CONVOLVE["blackwell"] = _CONVOLVE["ampere"] | {
+    64: [
+        ConvolveTile(128, 64, 32, warps=8, stages=3, run=2),
+        ConvolveTile(128, 64, 64, warps=4, stages=3, short_sums=True),
+        ConvolveTile(256, 64, 32, warps=4, stages=3),
+    ],
+    128: [
+        ConvolveTile(256, 128, 32, warps=8, stages=4),
+        ConvolveTile(128, 128, 64, warps=8, stages=4, short_sums=True),
+        ConvolveTile(128, 128, 32, warps=4, stages=4),
+    ],
+}
 # Keys are (in, out) channels. The table's entries are loaded inside the loop, which halves the depth of the pipeline.
 _WEIGHT_GRAD = {
     "hopper": {
@@ -215,6 +225,8 @@ _WEIGHT_GRAD = {
     },
 }
 _WEIGHT_GRAD["blackwell"] = _WEIGHT_GRAD["ampere"]
+# Rows and runs. The interpreter is slow at runs, so there they are only candidates.
+_INTERPRETED = ((256, 1), (64, 4), (64, 3), (128, 1))
 
 
 def _family(card: Hardware) -> str:
@@ -252,7 +264,7 @@ def _columns(product: Product, tile: _Tile) -> int:
 @cache
 def convolve_tiles(card: Hardware, product: Product, backward: bool) -> Choice[ConvolveTile]:
     if card.is_interpreter:
-        tiles = [ConvolveTile(256 // run, 256, 512, warps=4, stages=1, run=run, planes=7) for run in (4, 1)]
+        tiles = [ConvolveTile(rows, 256, 512, warps=4, stages=1, run=run, planes=7) for rows, run in _INTERPRETED]
     elif product.dtype == torch.float32 and not product.tf32:
         tiles = [ConvolveTile(64, 64, 16, warps=4, stages=3)]
     elif product.ins % 8:
@@ -284,7 +296,9 @@ def weight_grad_tiles(card: Hardware, product: Product) -> Choice[WeightGradTile
     if transposed:
         product = product._replace(ins=product.outs, outs=product.ins)
     if card.is_interpreter:
-        tiles = [WeightGradTile(256 // run, 256, 256, 512, warps=4, stages=1, run=run, programs=2) for run in (4, 1)]
+        tiles = [
+            WeightGradTile(rows, 256, 256, 512, warps=4, stages=1, run=run, programs=2) for rows, run in _INTERPRETED
+        ]
     elif (product.dtype == torch.float32 and not product.tf32) or product.ins % 8:
         tiles = [WeightGradTile(128 // product.dtype.itemsize, 64, 64, 0, warps=4, stages=3, programs=16)]
     else:
