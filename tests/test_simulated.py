@@ -33,9 +33,9 @@ def simulate(architecture, *arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("architecture", [86, 90, *(pytest.param(each, marks=slow) for each in (80, 89, 120))])
-def test_a_step_and_each_operator(architecture):
-    simulate(architecture, "tests/compiled")
+@pytest.mark.parametrize(("architecture", "left_to_the_other"), [(86, "test_lengths"), (90, "test_tune")])
+def test_a_step_and_each_operator(architecture, left_to_the_other):
+    simulate(architecture, "tests/compiled", "-k", f"not {left_to_the_other}")
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_the_simulator_itself(arguments):
 @slow
 @pytest.mark.parametrize("architecture", [80, 86, 89, 90, 120])
 def test_every_candidate_and_dtype(architecture):
-    simulate(architecture, "tests/compiled", "-m", "slow")
+    simulate(architecture, "tests/compiled", "-m", "")
 
 
 @slow

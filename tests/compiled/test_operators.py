@@ -36,7 +36,7 @@ def fpsl(*args, **options):
     [
         pytest.param(fpsl(32, 64, 1), HALF, False, 10, id="float16"),
         pytest.param(fpsl(32, 32, 1), BFLOAT, True, 3, id="bfloat16"),
-        pytest.param(fpsl(3, 5, parts=[10, 6]), HALF, False, 3, id="narrow", marks=odd_shapes),
+        pytest.param(fpsl(3, 5, parts=[10, 6]), HALF, False, 3, id="narrow", marks=[odd_shapes, slow]),
         pytest.param(fpsl(64, 128, 1), FLOAT, True, 10, id="float32", marks=[odd_shapes, slow]),
         pytest.param(fpsl(40, 136, 1, shared=True), HALF, False, 10, id="awkward", marks=[odd_shapes, slow]),
         pytest.param(fpsl(128, 128, 0, algorithm="direct"), HALF, True, 3, id="direct", marks=[odd_shapes, slow]),
@@ -47,8 +47,9 @@ def test_fpsl(kernels, build, dtype, channels_last, factor):
     assert_accurate(build, kernels, x, dtype, factor)
 
 
+@slow
 @odd_shapes
-@pytest.mark.parametrize("channels", [32, pytest.param(64, marks=slow), pytest.param(128, marks=slow)])
+@pytest.mark.parametrize("channels", [32, 64, 128])
 def test_tf32(kernels, channels):
     torch.backends.cudnn.allow_tf32 = True
     x = in_layout(torch.randn(1, channels, 6, 8, 11), True)
@@ -92,6 +93,7 @@ def test_short_sums_are_accurate_and_do_not_overflow(kernels, choose, size):
     assert len(set(taken)) == 1
 
 
+@slow
 @odd_shapes
 def test_stack_with_biases_and_pooling(kernels):
     def build(layers):

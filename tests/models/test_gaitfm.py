@@ -18,6 +18,10 @@ variants = pytest.mark.parametrize("variant", recipe.STAGES)
 variants_with_ou_mvlp_slow = pytest.mark.parametrize(
     "variant", ["casia-b", pytest.param("ou-mvlp", marks=pytest.mark.slow)]
 )
+# These take long in the interpreter. The tests of `Stack` and of the compiled step cover the same kernels.
+slow_on_the_kernels = pytest.mark.parametrize(
+    "device", ["portable", pytest.param("kernels", marks=pytest.mark.slow)], indirect=True
+)
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +76,7 @@ def test_reference_is_the_authors_network(variant):
 
 
 @variants
-@pytest.mark.parametrize("device", ["portable", pytest.param("kernels", marks=pytest.mark.slow)], indirect=True)
+@slow_on_the_kernels
 def test_is_the_authors_network(device, variant):
     model = authors_model(GaitFM, variant).to(device)
     assert_golden_embeddings(model, variant)
@@ -133,6 +137,7 @@ def test_short_clips_need_no_room_in_the_padding():
     assert_close(model(clips, [1, 2])[0], expected)
 
 
+@slow_on_the_kernels
 def test_black_white_and_negative_clips(device):
     (ours, exact), clips = small_twins(device), small_clips(4, 6) / 255
     clips[0], clips[1], clips[2] = 0, 1, -clips[2]
@@ -161,6 +166,7 @@ def test_saliency_map(device):
     ],
     ids=str,
 )
+@slow_on_the_kernels
 def test_ablations(device, options):
     (ours, exact), clips = small_twins(device, **options), small_clips(1, 7)
     assert ours.backbone.is_fused
@@ -182,6 +188,7 @@ def test_input_dtypes_agree():
         assert torch.equal(model(clips)[0], model(mask)[0])
 
 
+@slow_on_the_kernels
 def test_chunks_give_the_whole_batchs_step(device):
     whole, _ = small_twins(device, branches="global", pooling="mean")
     chunked = GaitFM(classes=4, height=8, branches="global", pooling="mean", chunk_size=3).to(device)
@@ -198,7 +205,7 @@ def test_chunks_give_the_whole_batchs_step(device):
 @pytest.mark.parametrize(
     ("device", "lengths"),
     [
-        ("kernels", [6, 2, 5, 4]),
+        pytest.param("kernels", [6, 2, 5, 4], marks=pytest.mark.slow),
         ("portable", None),
         pytest.param("kernels", None, marks=pytest.mark.slow),
         pytest.param("portable", [6, 2, 5, 4], marks=pytest.mark.slow),

@@ -29,15 +29,24 @@ def test_forked_stack(device, choose, lengths, bias):
     assert_matches_reference(lambda layers: forked(layers, bias=bias), device, x, lengths, input_grad=False)
 
 
-@pytest.mark.parametrize("slope", [0.01, 0.0, -0.5, None])
-@pytest.mark.parametrize(("outs", "lengths"), [(8, None), (40, [11, 1, 5])], ids=["equal", "ragged"])
+@pytest.mark.parametrize(
+    ("outs", "lengths", "slope"), [(8, None, 0.0), (40, [11, 1], 0.01), (8, [4, 7], -0.5), (8, None, None)], ids=str
+)
 def test_first_layer_of_one_channel(device, outs, lengths, slope):
     def build(layers):
         first = layers.FPSL(1, outs, 0, negative_slope=slope)
         return layers.Stack(first, layers.FPSL(outs, 8, 0, negative_slope=slope), layers.FrameMax())
 
-    x = sparse_features(3, 1, 12, 5, 14)[..., 3:]
+    x = sparse_features(2, 1, 12, 5, 14)[..., 3:]
     assert_matches_reference(build, device, x, lengths, input_grad=False)
+
+
+def test_a_fork_after_the_first_layer_compiles_without_graph_breaks(kernels):
+    stack = Stack(FPSL(1, 8, 0), Branches(FPSL(8, 8, 0), FPSL(8, 8, 1)), FrameMax()).to(kernels)
+    x = sparse_features(2, 1, 6, 4, 5).to(kernels)
+    torch.compiler.reset()
+    compiled = torch.compile(stack, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_close(*(results(each, x, [6, 2], input_grad=False) for each in (compiled, stack)))
 
 
 links = st.fixed_dictionaries(

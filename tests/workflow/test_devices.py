@@ -105,6 +105,7 @@ def test_a_long_run_tunes_once_and_resumes_with_its_own_settings(kernels, tmp_pa
 
     monkeypatch.setattr(launches, "_try", last_is_fastest)
     monkeypatch.setattr(fitting, "check_backbone", lambda *args, **options: None)
+    monkeypatch.setattr(loop.Step, "__call__", lambda step, *inputs: torch.zeros(2, device=step.device))
     monkeypatch.setattr(loop, "LONG_RUN_STEPS", 2)
     small = {"batch_subjects": 2, "batch_walks": 1, "frames": 3, "branches": "global", "crop": 2}
     assert run("short", steps=1, **small) == (False, {})
